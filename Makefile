@@ -1,0 +1,40 @@
+SOURCES := src agent proto services
+BIN := .venv/bin
+UV := $(shell command -v uv || echo .tools/bin/uv)
+PROTO_OUT ?= proto
+
+.PHONY: install demo test test-infra lint proto bench
+
+install: $(UV)
+	$(UV) sync --locked --quiet
+	$(BIN)/python -m compileall -q $(SOURCES)
+
+.tools/bin/uv:
+	python3 -m venv .tools
+	.tools/bin/pip install --quiet uv
+
+demo: install
+	$(BIN)/skyfleet launch --yes --infra local --cluster skyfleet-demo examples/hello/task.yaml
+	$(BIN)/skyfleet status skyfleet-demo
+	$(BIN)/skyfleet down --yes skyfleet-demo
+	@echo "The fleet is still running: try '$(BIN)/skyfleet logs skyfleet-demo', or end it with '$(BIN)/skyfleet api stop'."
+
+test: install
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/infra
+
+test-infra: install
+	UV=$(abspath $(UV)) $(BIN)/pytest tests/infra
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+proto:
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m grpc_tools.protoc -Iproto \
+		--python_out=$(PROTO_OUT) --grpc_python_out=$(PROTO_OUT) \
+		--mypy_out=quiet:$(PROTO_OUT) --mypy_grpc_out=quiet:$(PROTO_OUT) proto/skyfleet_proto/*.proto
+
+bench: install
+	$(BIN)/python -m benchmarks.standalone

@@ -1,0 +1,174 @@
+"""Keeps uploaded archives on the node and unpacks them into mounts.
+
+No link is ever followed while unpacking: a link in the way is replaced. So neither an archive nor a
+link that an earlier job left can steer a write outside the mount.
+"""
+
+import contextlib
+import filecmp
+import hashlib
+import json
+import os
+import re
+import shutil
+import tarfile
+import tempfile
+import threading
+import time
+from collections.abc import AsyncIterator, Iterable, Iterator
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from skyfleet_agent.layout import Layout
+from skyfleet_proto.agent_pb2 import ArchiveChunk, Mount
+from skyfleet_proto.conventions import CHUNK_BYTES
+
+UNUSED_ARCHIVE_SECONDS = 3600
+_KERNEL_FOLDERS = (Path("/proc"), Path("/sys"))
+
+
+class MountError(Exception):
+    """The mount cannot be made as asked; trying again would not help."""
+
+
+def private_mounts(layout: Layout) -> list[str]:
+    paths: list[str] = json.loads(layout.private_mounts.read_text()) if layout.private_mounts.exists() else []
+    return paths
+
+
+class Files:
+    def __init__(self, layout: Layout, private_root: bool) -> None:
+        self._layout = layout
+        self._private_root = private_root
+        self._unpacking = threading.Lock()
+
+    def missing(self, mounts: Iterable[Mount]) -> list[str]:
+        digests = dict.fromkeys(digest for mount in mounts for digest in mount.archives)
+        return [digest for digest in digests if not self._archive(digest).exists()]
+
+    async def receive(self, chunks: AsyncIterator[ArchiveChunk]) -> None:
+        received = hashlib.sha256()
+        digest = ""
+        with _staged(self._layout.archives) as (file, staged):
+            async for chunk in chunks:
+                digest = chunk.digest
+                received.update(chunk.data)
+                file.write(chunk.data)
+            if received.hexdigest() != digest:
+                raise MountError(f"archive {digest} was damaged on its way to the node")
+            file.flush()
+            staged.replace(self._archive(digest))
+
+    def chunks(self, digest: str) -> Iterator[ArchiveChunk]:
+        with self._archive(digest).open("rb") as archive:
+            while data := archive.read(CHUNK_BYTES):
+                yield ArchiveChunk(digest=digest, data=data)
+
+    def unpack(self, mounts: Iterable[Mount]) -> None:
+        with self._unpacking:
+            for mount in mounts:
+                try:
+                    self._unpack(mount)
+                except (OSError, tarfile.TarError) as error:
+                    raise MountError(f"could not write {mount.path}: {error}") from error
+            for archive in self._layout.archives.iterdir():
+                with contextlib.suppress(FileNotFoundError):
+                    if archive.stat().st_mtime < time.time() - UNUSED_ARCHIVE_SECONDS:
+                        archive.unlink()
+
+    def _archive(self, digest: str) -> Path:
+        if not re.fullmatch(r"[0-9a-f]{64}", digest):
+            raise MountError(f"{digest!r} is not a SHA-256 digest")
+        return self._layout.archives / digest
+
+    def _unpack(self, mount: Mount) -> None:
+        base, path = self._locate(mount.path)
+        tree = _Tree(base)
+        tree.make_folder(path.parent if mount.is_file else path)
+        for digest in mount.archives:
+            self._archive(digest).touch()
+            with tarfile.open(self._archive(digest), "r:") as archive:
+                for member in archive:
+                    tree.write(path if mount.is_file else path / _relative(member.name), member, archive)
+
+    def _locate(self, path: str) -> tuple[Path, PurePosixPath]:
+        """The folder that a mount may not leave, and the mount's path within it."""
+        if not path.startswith("/"):
+            return self._layout.home, _relative(path.removeprefix("~").lstrip("/"))
+        # The machine's own links count: /bin is /usr/bin for the job too.
+        named = Path("/", _relative(path.lstrip("/")))
+        real = named.parent.resolve() / named.name
+        if not self._private_root:
+            return real.parent, PurePosixPath(real.name)
+        if any(real.is_relative_to(folder) for folder in _KERNEL_FOLDERS):
+            raise MountError(f"{path} belongs to the kernel; mount somewhere else")
+        node = self._layout.state.resolve().parent
+        if node.is_relative_to(real) or real.is_relative_to(node):
+            raise MountError(f"a mount at {path} would hide the node's own folder; use a path under ~")
+        with _staged(self._layout.state) as (file, staged):
+            file.write(json.dumps(sorted({*private_mounts(self._layout), str(real)})).encode())
+            file.flush()
+            staged.replace(self._layout.private_mounts)
+        self._layout.private_root.mkdir(exist_ok=True)
+        return self._layout.private_root, PurePosixPath(real.relative_to("/"))
+
+
+class _Tree:
+    def __init__(self, base: Path) -> None:
+        self._base = base
+        self._real_folders = {PurePosixPath()}
+
+    def make_folder(self, path: PurePosixPath) -> None:
+        if path in self._real_folders:
+            return
+        self.make_folder(path.parent)
+        target = self._base / path
+        if target.is_symlink() or target.is_file():
+            target.unlink()
+        target.mkdir(parents=True, exist_ok=True)
+        self._real_folders.add(path)
+
+    def write(self, path: PurePosixPath, member: tarfile.TarInfo, archive: tarfile.TarFile) -> None:
+        target = self._base / path
+        if member.isdir():
+            self.make_folder(path)
+            target.chmod(member.mode & 0o777 | 0o700)  # the owner must be able to sync it again
+            return
+        self.make_folder(path.parent)
+        if target.is_dir() and not target.is_symlink():
+            raise MountError(f"{path} is a folder on the node and a file in the upload; remove one of them")
+        if member.issym():
+            target.unlink(missing_ok=True)
+            target.symlink_to(member.linkname)
+        elif member.isfile() and (content := archive.extractfile(member)):
+            _write_file(target, content, member.mode & 0o777)
+        else:
+            raise MountError(f"{member.name} is not a file, a folder or a symbolic link")
+
+
+def _write_file(target: Path, content: IO[bytes], mode: int) -> None:
+    """Replaces the file in one move, and leaves it alone, time included, if it has not changed."""
+    with _staged(target.parent) as (file, staged):
+        shutil.copyfileobj(content, file)
+        file.flush()
+        readable = target.is_file() and not target.is_symlink() and os.access(target, os.R_OK)
+        if not (readable and filecmp.cmp(staged, target, shallow=False)):
+            staged.replace(target)
+    target.chmod(mode)
+
+
+@contextlib.contextmanager
+def _staged(folder: Path) -> Iterator[tuple[IO[bytes], Path]]:
+    descriptor, name = tempfile.mkstemp(dir=folder, prefix=".skyfleet-")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            yield file, Path(name)
+    finally:
+        Path(name).unlink(missing_ok=True)
+
+
+def _relative(name: str) -> PurePosixPath:
+    path = PurePosixPath(name)
+    if path.is_absolute() or ".." in path.parts:
+        raise MountError(f"the path {name!r} leads outside its mount")
+    return path

@@ -1,0 +1,202 @@
+"""The process that watches one run, so that the run outlives a restart of the agent.
+
+`python -m skyfleet_agent.keeper BELL_FD` reads its order as JSON from standard input and returns once
+the script has started. In the background it writes masked output to the log, writes the exit code to
+the run's folder, and rings the bell (a FIFO) after each. It stays until the run's last descendant ends.
+SIGTERM ends the run with a grace, and SIGUSR1 without.
+"""
+
+import contextlib
+import json
+import os
+import select
+import signal
+import sys
+import time
+from pathlib import Path
+from typing import TypedDict
+
+from skyfleet_agent import private_root, process_tree
+from skyfleet_agent.masking import Masker
+
+TERM_GRACE_SECONDS = 5.0
+# A process of another user, started with sudo, cannot be killed.
+UNKILLABLE_AFTER_SECONDS = 5.0
+# For `tee` and the like, which may still be writing when the script ends.
+TRAILING_OUTPUT_SECONDS = 0.5
+READ_BYTES = 1 << 20
+
+# The shell is interactive, as SkyPilot's is, because a stock ~/.bashrc does nothing otherwise. Values
+# arrive NUL-separated on standard input: never parsed as shell, and absent from arguments and files.
+PRELUDE = r"""
+exec 2>&1
+set +mH
+trap 'exit 143' TERM
+unset HISTFILE
+__pairs=()
+while IFS= read -r -d '' __pair; do __pairs+=("$__pair"); done
+exec </dev/null
+[ ! -f ~/.bashrc ] || . ~/.bashrc
+type -t conda | grep -qx file && eval "$(conda shell.bash hook 2>/dev/null)"
+export "${__pairs[@]}"
+unset __pair __pairs
+mkdir -p ~/sky_workdir && cd ~/sky_workdir || exit
+. "$0"
+"""
+
+
+class Order(TypedDict):
+    folder: str
+    log: str
+    home: str
+    envs: dict[str, str]
+    masked: list[str]
+    private_root: str
+    private_mounts: list[str]
+
+
+class Keeper:
+    def __init__(self, order: Order, bell: int) -> None:
+        self._order = order
+        self._folder = Path(order["folder"])
+        self._bell = bell
+        self._log = os.open(order["log"], os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        self._masker = Masker(secret.encode() for secret in order["masked"])
+        self._signals, signals_in = os.pipe()
+        os.set_blocking(signals_in, False)
+        signal.set_wakeup_fd(signals_in, warn_on_full_buffer=False)
+        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGUSR1):
+            signal.signal(number, lambda *_: None)
+        self._shell = 0
+        self._output: int | None = None
+        self._exit_code: int | None = None
+        self._exited_at = 0.0
+        self._kill_at: float | None = None
+        self._finished = False
+
+    def start(self) -> None:
+        try:
+            self._spawn_shell()
+        except OSError as error:
+            self._write(f"skyfleet: could not start the script: {error}\n".encode())
+            self._exit_code = 126
+        self._publish("pids", f"{os.getpid()} {self._shell}")
+
+    def watch(self) -> None:
+        while True:
+            has_children = self._reap()
+            now = time.monotonic()
+            if self._kill_at is not None and has_children and now >= self._kill_at:
+                process_tree.signal_descendants(self._shell, signal.SIGKILL)
+                has_children = now < self._kill_at + UNKILLABLE_AFTER_SECONDS
+            trailing = self._output is not None and now < self._exited_at + TRAILING_OUTPUT_SECONDS
+            ended = self._exit_code is not None and not trailing and self._kill_at is None
+            if not self._finished and (ended or not has_children):
+                self._finish()
+            if not has_children:
+                return
+            busy = self._kill_at is not None or (self._exit_code is not None and not self._finished)
+            self._wait(0.05 if busy else None)
+
+    def _spawn_shell(self) -> None:
+        if self._order["private_mounts"]:
+            mounts = [Path(path) for path in self._order["private_mounts"]]
+            private_root.enter(Path(self._order["private_root"]), mounts)
+        process_tree.adopt_orphans()
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("GRPC_")}
+        values_out, values_in = os.pipe()
+        output, output_in = os.pipe()
+        self._shell = os.posix_spawnp(
+            "bash",
+            ["bash", "--norc", "-i", "-c", PRELUDE, str(self._folder / "script.sh")],
+            {**environment, "HOME": self._order["home"]},
+            file_actions=[
+                (os.POSIX_SPAWN_DUP2, values_out, 0),
+                (os.POSIX_SPAWN_DUP2, output_in, 1),
+                # Until the prelude redirects it, bash only complains about having no terminal.
+                (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
+            ],
+            setsid=True,
+            setsigdef=[signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT],
+        )
+        self._output = output
+        os.close(values_out)
+        os.close(output_in)
+        with os.fdopen(values_in, "wb") as values:
+            values.writelines(f"{name}={value}\0".encode() for name, value in self._order["envs"].items())
+
+    def _wait(self, timeout: float | None) -> None:
+        sources = [self._signals] if self._output is None else [self._signals, self._output]
+        ready, _, _ = select.select(sources, [], [], timeout)
+        if self._output in ready:
+            self._copy_output()
+        if self._signals in ready:
+            received = os.read(self._signals, 4096)
+            if signal.SIGUSR1 in received:
+                self._kill_at = time.monotonic()
+            elif signal.SIGTERM in received and self._kill_at is None:
+                self._kill_at = time.monotonic() + TERM_GRACE_SECONDS
+                process_tree.signal_descendants(self._shell, signal.SIGTERM)
+
+    def _copy_output(self) -> None:
+        if self._output is None:
+            return
+        data = os.read(self._output, READ_BYTES)
+        if not data:
+            self._output = None
+        elif not self._finished:  # later output is still read, or a daemon would block on it
+            self._write(self._masker.feed(data))
+
+    def _reap(self) -> bool:
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if pid == 0:
+                return True
+            if pid == self._shell:
+                code = os.waitstatus_to_exitcode(status)
+                self._exit_code = code if code >= 0 else 128 - code
+                self._exited_at = time.monotonic()
+
+    def _finish(self) -> None:
+        if self._output is not None and select.select([self._output], [], [], 0)[0]:
+            self._copy_output()
+        self._write(self._masker.flush())
+        self._finished = True
+        self._publish("exit", str(128 + signal.SIGKILL if self._exit_code is None else self._exit_code))
+
+    def _write(self, data: bytes) -> None:
+        with contextlib.suppress(OSError):  # a full disk costs output, not the job
+            os.write(self._log, data)
+        self._ring()
+
+    def _publish(self, name: str, text: str) -> None:
+        # A link appears whole or not at all, and needs no free block on a full disk.
+        (self._folder / name).symlink_to(text)
+        self._ring()
+
+    def _ring(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            os.write(self._bell, b".")
+
+
+def main() -> None:
+    order: Order = json.load(sys.stdin.buffer)
+    bell = int(sys.argv[1])
+    os.set_inheritable(bell, False)
+    started, started_in = os.pipe()
+    if os.fork():
+        os.close(started_in)
+        os.read(started, 1)
+        os._exit(0)
+    os.setsid()
+    keeper = Keeper(order, bell)
+    keeper.start()
+    os.close(started_in)
+    keeper.watch()
+
+
+if __name__ == "__main__":
+    main()

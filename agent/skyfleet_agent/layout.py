@@ -1,0 +1,60 @@
+"""Where the agent keeps things on its node."""
+
+import contextlib
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Layout:
+    state: Path
+    home: Path
+
+    @classmethod
+    def prepare(cls, state: Path, home: Path) -> "Layout":
+        layout = cls(state, home)
+        for folder in (layout.runs, layout.logs, layout.archives, layout.workdir):
+            folder.mkdir(parents=True, exist_ok=True)
+        # A link, so that a job that clears its home does not take unsent logs with it.
+        with contextlib.suppress(FileExistsError):
+            (home / "sky_logs").symlink_to(layout.logs)
+        return layout
+
+    @property
+    def database(self) -> Path:
+        return self.state / "agent.db"
+
+    @property
+    def runs(self) -> Path:
+        return self.state / "runs"
+
+    @property
+    def logs(self) -> Path:
+        return self.state / "logs"
+
+    @property
+    def archives(self) -> Path:
+        return self.state / "archives"
+
+    @property
+    def private_root(self) -> Path:
+        return self.state / "root"
+
+    @property
+    def private_mounts(self) -> Path:
+        return self.state / "mounts.json"
+
+    @property
+    def workdir(self) -> Path:
+        return self.home / "sky_workdir"
+
+    def log(self, job_id: int, stream: str) -> Path:
+        return self.logs / f"job-{job_id}" / f"{stream}.log"
+
+    def read_log(self, job_id: int, stream: str, offset: int, limit: int) -> bytes:
+        try:
+            with self.log(job_id, stream).open("rb") as log:
+                log.seek(offset)
+                return log.read(limit)
+        except FileNotFoundError:
+            return b""

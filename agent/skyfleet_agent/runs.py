@@ -1,0 +1,156 @@
+"""Starts, follows and kills this node's runs. All that is known of a run is in its folder.
+
+The folder's existence means "started", so no run starts twice. `bell` is a FIFO that the run's keeper
+holds open, which tells a live keeper from a recycled process id. `pids` and `exit` are links whose
+targets are the values.
+"""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+
+from skyfleet_agent.changes import wait_at_most
+from skyfleet_agent.files import private_mounts
+from skyfleet_agent.layout import Layout
+from skyfleet_proto.agent_pb2 import ExecuteRequest, KillRequest, RunEvent, RunId
+from skyfleet_proto.conventions import CHUNK_BYTES
+
+LOST = -1
+KILLED = 128 + signal.SIGKILL
+
+
+class Runs:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._starting: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def execute(self, request: ExecuteRequest) -> AsyncIterator[RunEvent]:
+        folder = self._folder(request.run)
+        # Shielded: a caller that hangs up must not release the lock around a half-started run.
+        await asyncio.shield(self._start_once(folder, None if request.attach_only else request))
+        offset = request.offset
+        was_alive = False
+        with _listening(folder) as bell:
+            while True:
+                alive = bell.keeper_is_alive()
+                exit_code = _read(folder / "exit")
+                _, pid = _read_pids(folder)
+                while request.HasField("offset") and (
+                    data := self._layout.read_log(request.run.job_id, request.run.stream, offset, CHUNK_BYTES)
+                ):
+                    offset += len(data)
+                    yield RunEvent(pid=pid, data=data)
+                if exit_code is not None or not alive:
+                    break
+                was_alive = True
+                yield RunEvent(pid=pid)
+                await bell.ring()
+        if exit_code is None and was_alive and pid:
+            # The keeper was killed under a live script, which would keep the GPUs we are about to free.
+            with contextlib.suppress(OSError):
+                os.killpg(pid, signal.SIGKILL)
+        yield RunEvent(pid=pid, exit_code=LOST if exit_code is None else int(exit_code))
+
+    async def kill(self, request: KillRequest) -> None:
+        folder = self._folder(request.run)
+        await self._start_once(folder, None)
+        _signal_keeper(folder, signal.SIGUSR1 if request.force else signal.SIGTERM)
+
+    def kill_all(self) -> None:
+        for folder in self._layout.runs.iterdir():
+            _signal_keeper(folder, signal.SIGUSR1)
+
+    def _folder(self, run: RunId) -> Path:
+        return self._layout.runs / f"{run.job_id}-{run.stream}"
+
+    async def _start_once(self, folder: Path, request: ExecuteRequest | None) -> None:
+        """With no request, a run that has not started is recorded as killed."""
+        async with self._starting[folder]:
+            if folder.exists():
+                return
+            folder.mkdir()
+            os.mkfifo(folder / "bell")
+            if request is None:
+                (folder / "exit").symlink_to(str(KILLED))
+            else:
+                await asyncio.to_thread(self._start_keeper, folder, request)
+
+    def _start_keeper(self, folder: Path, request: ExecuteRequest) -> None:
+        log = self._layout.log(request.run.job_id, request.run.stream)
+        log.parent.mkdir(parents=True, exist_ok=True)
+        (folder / "script.sh").write_bytes(request.script.encode())
+        order = {
+            "folder": str(folder),
+            "log": str(log),
+            "home": str(self._layout.home),
+            "envs": dict(request.envs),
+            "masked": list(request.masked),
+            "private_root": str(self._layout.private_root),
+            "private_mounts": private_mounts(self._layout),
+        }
+        bell = os.open(folder / "bell", os.O_RDWR | os.O_NONBLOCK)
+        try:
+            subprocess.run(
+                [sys.executable, "-P", "-m", "skyfleet_agent.keeper", str(bell)],
+                input=json.dumps(order).encode(),
+                pass_fds=[bell],
+                check=False,
+            )
+        finally:
+            os.close(bell)
+
+
+class _Bell:
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+
+    def keeper_is_alive(self) -> bool:
+        try:
+            while os.read(self._descriptor, 65536):
+                pass
+        except BlockingIOError:
+            return True
+        return False
+
+    async def ring(self) -> None:
+        rung = asyncio.Event()
+        loop = asyncio.get_running_loop()
+        loop.add_reader(self._descriptor, rung.set)
+        try:
+            # Another listener may have taken the byte.
+            await wait_at_most(rung, 1)
+        finally:
+            loop.remove_reader(self._descriptor)
+
+
+@contextlib.contextmanager
+def _listening(folder: Path) -> Iterator[_Bell]:
+    # O_CREAT: if the agent died before it made the FIFO, an empty file reads as "no keeper".
+    descriptor = os.open(folder / "bell", os.O_RDONLY | os.O_NONBLOCK | os.O_CREAT, 0o600)
+    try:
+        yield _Bell(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _signal_keeper(folder: Path, signal_number: int) -> None:
+    keeper_pid, _ = _read_pids(folder)
+    with _listening(folder) as bell, contextlib.suppress(ProcessLookupError):
+        if keeper_pid and bell.keeper_is_alive():
+            os.kill(keeper_pid, signal_number)
+
+
+def _read_pids(folder: Path) -> tuple[int, int]:
+    keeper, shell = (_read(folder / "pids") or "0 0").split()
+    return int(keeper), int(shell)
+
+
+def _read(link: Path) -> str | None:
+    return str(link.readlink()) if link.is_symlink() else None

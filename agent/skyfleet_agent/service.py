@@ -1,0 +1,224 @@
+"""The agent's gRPC methods: who may call each, and which part does the work."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from typing import Any
+
+import grpc
+import structlog
+
+from skyfleet_agent import tunnel
+from skyfleet_agent.changes import Changes
+from skyfleet_agent.environment import node_name
+from skyfleet_agent.files import Files, MountError
+from skyfleet_agent.idleness import Idleness
+from skyfleet_agent.layout import Layout
+from skyfleet_agent.peers import Peers
+from skyfleet_agent.queue import JobIdTakenError, JobQueue
+from skyfleet_agent.runs import Runs
+from skyfleet_agent.state import State
+from skyfleet_agent.watch import Watch
+from skyfleet_proto import agent_pb2 as pb
+from skyfleet_proto.agent_pb2_grpc import AgentServicer
+from skyfleet_proto.conventions import (
+    CONTROL_IDENTITY,
+    EPOCH_HEADER,
+    PEER_IDENTITY,
+    PROTOCOL_VERSION,
+    TRACE_HEADER,
+)
+
+Context = grpc.aio.ServicerContext[Any, Any]
+
+POWER_OFF_CALL_SECONDS = 5
+TRANSFER_SECONDS = 3600
+
+log = structlog.get_logger()
+
+
+class AgentService(AgentServicer):
+    def __init__(self, config: pb.AgentConfig, layout: Layout) -> None:
+        self._config = config
+        self._layout = layout
+        self._state = State(layout.database)
+        self._changes = Changes()
+        self._runs = Runs(layout)
+        self._files = Files(layout, config.private_root)
+        self._peers = Peers(config, self._state, self._peers_changed)
+        self._queue = JobQueue(layout, self._state, self._runs, self._peers, self._changes)
+        self._idleness = Idleness(config, self._state, self._queue, self._changes)
+        self._power_off = asyncio.Event()
+        if self._state.fact("boot_id") != config.boot_id.encode():
+            self._queue.end_jobs_of_last_boot()
+            self._state.set_fact("boot_id", config.boot_id.encode())
+
+    async def run_until_power_off(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            tasks = [
+                group.create_task(self._queue.run()),
+                group.create_task(self._power_off_when_abandoned()),
+            ]
+            await self._power_off.wait()
+            for task in tasks:
+                task.cancel()
+        self._runs.kill_all()
+
+    async def Describe(self, request: pb.Empty, context: Context) -> pb.Report:
+        await self._admit(context, CONTROL_IDENTITY)
+        return self._report()
+
+    async def Watch(self, request: pb.WatchRequest, context: Context) -> AsyncIterator[pb.WatchEvent]:
+        await self._admit(context, CONTROL_IDENTITY)
+        if not self._state.advance_epoch("line_epoch", request.line_epoch):
+            await context.abort(grpc.StatusCode.ABORTED, "this line has a newer owner")
+        self._peers.update(request.membership)
+        watch = Watch(request, self._layout, self._queue, self._peers)
+        async for event in watch.events(self._changes, self._report):
+            yield event
+
+    async def Submit(self, request: pb.JobSpec, context: Context) -> pb.Empty:
+        await self._admit(context, CONTROL_IDENTITY)
+        try:
+            self._queue.submit(request)
+        except JobIdTakenError as error:
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
+        self._idleness.touch()
+        return pb.Empty()
+
+    async def Cancel(self, request: pb.JobIds, context: Context) -> pb.Empty:
+        await self._admit(context, CONTROL_IDENTITY)
+        for job_id in request.ids:
+            self._queue.cancel(job_id)
+        return pb.Empty()
+
+    async def Acknowledge(self, request: pb.JobIds, context: Context) -> pb.Empty:
+        await self._admit(context, CONTROL_IDENTITY)
+        self._queue.acknowledge(request.ids)
+        return pb.Empty()
+
+    async def SetAutostop(self, request: pb.AutostopRequest, context: Context) -> pb.Empty:
+        await self._admit(context, CONTROL_IDENTITY)
+        self._idleness.set_policy(request)
+        return pb.Empty()
+
+    async def Sync(self, request: pb.SyncRequest, context: Context) -> pb.SyncReply:
+        await self._admit(context, CONTROL_IDENTITY, PEER_IDENTITY)
+        try:
+            if missing := self._files.missing(request.mounts):
+                return pb.SyncReply(missing=missing)
+            self._idleness.touch()
+            await asyncio.gather(
+                asyncio.to_thread(self._files.unpack, request.mounts),
+                *(self._sync_worker(node, request) for node in self._peers.workers),
+            )
+            self._idleness.touch()
+        except MountError as error:
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
+        except grpc.aio.AioRpcError as error:
+            await context.abort(error.code(), error.details() or "")
+        return pb.SyncReply()
+
+    async def PutArchive(
+        self, request_iterator: AsyncIterator[pb.ArchiveChunk], context: Context
+    ) -> pb.Empty:
+        await self._admit(context, CONTROL_IDENTITY, PEER_IDENTITY)
+        try:
+            await self._files.receive(request_iterator)
+        except MountError as error:
+            await context.abort(grpc.StatusCode.DATA_LOSS, str(error))
+        except OSError as error:
+            message = f"{node_name(self._config.node)} cannot store the upload: {error.strerror}"
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, message)
+        self._idleness.touch()
+        return pb.Empty()
+
+    async def Tunnel(
+        self, request_iterator: AsyncIterator[pb.TunnelFrame], context: Context
+    ) -> AsyncIterator[pb.TunnelFrame]:
+        await self._admit(context, CONTROL_IDENTITY, PEER_IDENTITY)
+        frames = aiter(request_iterator)
+        target = await anext(frames)
+
+        async def all_frames() -> AsyncIterator[pb.TunnelFrame]:
+            yield target
+            async for frame in frames:
+                yield frame
+
+        try:
+            if target.node == self._config.node:
+                async for frame in tunnel.relay(self._config.ip, target.port, all_frames()):
+                    yield frame
+            elif target.node in self._peers.workers:
+                call = self._peers.stub(target.node).Tunnel(all_frames())
+                context.add_done_callback(lambda _: call.cancel())  # type: ignore[arg-type]
+                async for frame in call:
+                    yield frame
+            else:
+                await context.abort(grpc.StatusCode.NOT_FOUND, f"the cluster has no node {target.node}")
+        except grpc.aio.AioRpcError as error:
+            await context.abort(error.code(), error.details() or "")
+        except (OSError, OverflowError) as error:
+            message = f"port {target.port} on {node_name(target.node)}: {error}"
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, message)
+
+    async def Attend(self, request: pb.Empty, context: Context) -> AsyncIterator[pb.Empty]:
+        await self._admit(context, PEER_IDENTITY)
+        yield pb.Empty()
+        await self._power_off.wait()
+
+    async def Execute(self, request: pb.ExecuteRequest, context: Context) -> AsyncIterator[pb.RunEvent]:
+        await self._admit(context, PEER_IDENTITY)
+        async for event in self._runs.execute(request):
+            yield event
+
+    async def Kill(self, request: pb.KillRequest, context: Context) -> pb.Empty:
+        await self._admit(context, PEER_IDENTITY)
+        await self._runs.kill(request)
+        return pb.Empty()
+
+    async def PowerOff(self, request: pb.Empty, context: Context) -> pb.Empty:
+        await self._admit(context, PEER_IDENTITY)
+        self._power_off.set()
+        return pb.Empty()
+
+    async def _admit(self, context: Context, *identities: str) -> None:
+        names = [name.decode() for name in context.auth_context().get("x509_common_name", ())]
+        if not any(name in identities for name in names):
+            await context.abort(grpc.StatusCode.PERMISSION_DENIED, "this identity may not make this call")
+        headers = {key: str(value) for key, value in context.invocation_metadata() or ()}
+        if TRACE_HEADER in headers:
+            structlog.contextvars.bind_contextvars(trace_id=headers[TRACE_HEADER][3:35])
+        fenced = EPOCH_HEADER in headers and CONTROL_IDENTITY in names
+        if fenced and not self._state.advance_epoch("epoch", int(headers[EPOCH_HEADER])):
+            log.warning("stale_epoch_refused", epoch=headers[EPOCH_HEADER])
+            await context.abort(grpc.StatusCode.ABORTED, "a later holder of this cluster has called since")
+
+    def _report(self) -> pb.Report:
+        due_at = self._idleness.due_at
+        return pb.Report(
+            protocol_version=PROTOCOL_VERSION,
+            silent_nodes=self._peers.silent,
+            idle_since=self._idleness.idle_since,
+            autostop_due=due_at is not None and due_at <= time.time(),
+        )
+
+    def _peers_changed(self) -> None:
+        self._queue.reconsider()
+        self._changes.announce()
+
+    async def _sync_worker(self, node: int, request: pb.SyncRequest) -> None:
+        worker = self._peers.stub(node)
+        while missing := (await worker.Sync(request, timeout=TRANSFER_SECONDS)).missing:
+            for digest in missing:
+                await worker.PutArchive(self._files.chunks(digest), timeout=TRANSFER_SECONDS)
+
+    async def _power_off_when_abandoned(self) -> None:
+        await self._idleness.wait_until_abandoned()
+        log.info("powering_off", reason="autostop is due and the control plane has not acted")
+        calls = [
+            self._peers.stub(n).PowerOff(pb.Empty(), timeout=POWER_OFF_CALL_SECONDS)
+            for n in self._peers.workers
+        ]
+        await asyncio.gather(*calls, return_exceptions=True)
+        self._power_off.set()

@@ -1,0 +1,42 @@
+"""What both ends must agree on and a `.proto` file cannot say."""
+
+# Raised when a peer of the older version could misread a call; new fields alone do not raise it.
+PROTOCOL_VERSION = 1
+
+EPOCH_HEADER = "skyfleet-epoch"
+CLUSTER_HEADER = "skyfleet-cluster"
+TRACE_HEADER = "traceparent"
+
+# The common names of a cluster's two certificates.
+CONTROL_IDENTITY = "control"
+PEER_IDENTITY = "peer"
+
+# Well under gRPC's 4 MiB limit on a message.
+CHUNK_BYTES = 512 * 1024
+
+# gRPC sends no keepalives by default, so a stream to a vanished node would hang for hours.
+_KEEPALIVE = [
+    ("grpc.keepalive_time_ms", 5_000),
+    ("grpc.keepalive_timeout_ms", 5_000),
+    ("grpc.http2.ping_timeout_ms", 5_000),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.max_pings_without_data", 0),
+]
+
+SERVER_OPTIONS = [
+    *_KEEPALIVE,
+    ("grpc.http2.max_ping_strikes", 0),
+    ("grpc.so_reuseport", 0),
+]
+
+
+def channel_options(server_name: str) -> list[tuple[str, int | str]]:
+    """Options for a channel that trusts a certificate's name, whatever address it dials."""
+    return [
+        *_KEEPALIVE,
+        ("grpc.ssl_target_name_override", server_name),
+        ("grpc.initial_reconnect_backoff_ms", 100),
+        ("grpc.max_reconnect_backoff_ms", 1_000),
+        ("grpc.use_local_subchannel_pool", 1),
+        ("grpc.enable_http_proxy", 0),
+    ]

@@ -1,0 +1,1 @@
+"""The HTTP gateway. It reads rows and files commands, and holds no provider credentials."""

@@ -1,0 +1,90 @@
+"""Turns a request's body into a command row, once for each idempotency key."""
+
+from typing import Annotated
+
+import structlog
+from fastapi import Header, Response
+from pydantic import BaseModel
+from sqlalchemy.orm import Session
+
+from skyfleet.errors import ConflictError, InvalidError
+from skyfleet.platform import telemetry
+from skyfleet.schemas.requests import ExecRequest, PlanRequest, Request, RequestKind
+from skyfleet.store import clusters, commands, uploads
+from skyfleet.store.tables import Command
+from skyfleet.task.model import REVEAL_SECRETS
+from skyfleet_api import views
+from skyfleet_api.access import CallerDep, RuntimeDep
+from skyfleet_api.routes.uploads import require_within_limit
+
+_NEED_NO_CLUSTER = (RequestKind.LAUNCH, RequestKind.PLAN, RequestKind.REFRESH)
+_CANCELLED_BY_DOWN = (RequestKind.LAUNCH, RequestKind.START, RequestKind.EXEC)
+
+log = structlog.get_logger()
+
+
+class Filing:
+    def __init__(
+        self,
+        runtime: RuntimeDep,
+        caller: CallerDep,
+        response: Response,
+        idempotency_key: Annotated[
+            str | None,
+            Header(min_length=1, max_length=255, description="Repeating it returns the first request."),
+        ] = None,
+    ) -> None:
+        self._runtime = runtime
+        self._caller = caller
+        self._response = response
+        self._key = idempotency_key
+
+    def file(self, kind: RequestKind, cluster_name: str | None, body: BaseModel) -> Request:
+        content = body.model_dump(mode="json", context=REVEAL_SECRETS)
+        fingerprint = self._runtime.sealer.fingerprint([kind, cluster_name, content])
+        secrets = content["task"].pop("secrets") if isinstance(body, PlanRequest) else None
+        with self._runtime.transaction() as session:
+            command = self._replay(session, fingerprint)
+            if command is None:
+                self._check(session, kind, cluster_name, body)
+                command = commands.file(
+                    session,
+                    self._caller.tenancy,
+                    kind,
+                    cluster_name,
+                    content,
+                    sealed_secrets=self._runtime.sealer.seal(secrets) if secrets else None,
+                    idempotency_key=self._key,
+                    fingerprint=fingerprint,
+                    traceparent=telemetry.current_traceparent(),
+                )
+                if command and kind is RequestKind.DOWN:
+                    for earlier in commands.unfinished_in(session, command.lane, _CANCELLED_BY_DOWN):
+                        commands.cancel(session, earlier)
+            # A twin that arrived at the same moment may have taken the key.
+            command = command or self._replay(session, fingerprint)
+            if command is None:
+                raise ConflictError("Another request with this Idempotency-Key is being filed; try again.")
+            request = views.request(command)
+        log.info("request_accepted", request_id=str(request.id), kind=kind, cluster=cluster_name)
+        self._response.headers["Location"] = f"/v1/requests/{request.id}"
+        return request
+
+    def _replay(self, session: Session, fingerprint: str) -> Command | None:
+        return commands.replay(session, self._caller.tenancy, self._key, fingerprint)
+
+    def _check(self, session: Session, kind: RequestKind, name: str | None, body: BaseModel) -> None:
+        workspace_id = self._caller.workspace_id
+        if name and kind not in _NEED_NO_CLUSTER:
+            # In this order, so that a launch which finishes in between is seen by one or the other.
+            coming = commands.unfinished_in(
+                session, commands.lane_of(workspace_id, name), [RequestKind.LAUNCH]
+            )
+            if not coming and clusters.live_id(session, workspace_id, name) is None:
+                raise clusters.not_found(name)
+        if isinstance(body, ExecRequest):
+            digests = [digest for mount in body.mounts() for digest in mount.archives]
+            sizes = uploads.sizes(session, workspace_id, set(digests))
+            if missing := [digest for digest in digests if digest not in sizes]:
+                raise InvalidError(f"Archive {missing[0]} has not been uploaded.")
+            require_within_limit(self._runtime, sum(sizes[digest] for digest in digests))

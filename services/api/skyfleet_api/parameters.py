@@ -1,0 +1,15 @@
+"""Parameters that several routes share."""
+
+from typing import Annotated
+
+from fastapi import Path, Query
+
+from skyfleet.schemas.common import MAX_PAGE_SIZE
+from skyfleet.task.model import Text
+
+MAX_BIGINT = 2**63 - 1
+
+Cursor = Annotated[int | None, Query(ge=0, le=MAX_BIGINT, description="The last page's `next_cursor`.")]
+Limit = Annotated[int, Query(ge=1, le=MAX_PAGE_SIZE)]
+AllUsers = Annotated[bool, Query(description="The whole workspace's, and not only the caller's.")]
+ClusterReference = Annotated[Text, Path(description="An id, or a name for the latest cluster that had it.")]

@@ -1,0 +1,58 @@
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from sqlalchemy import select
+
+from skyfleet.schemas.clusters import Cluster, ClusterEvent
+from skyfleet.schemas.common import Page
+from skyfleet.store import clusters, tables
+from skyfleet.store.paging import matches, might_match, page
+from skyfleet.task.model import Text
+from skyfleet_api import views
+from skyfleet_api.access import CallerDep, RuntimeDep
+from skyfleet_api.parameters import AllUsers, ClusterReference, Cursor, Limit
+
+router = APIRouter(prefix="/clusters", tags=["clusters"])
+
+
+@router.get("")
+def list_clusters(
+    runtime: RuntimeDep,
+    caller: CallerDep,
+    name: Annotated[list[Text], Query(default_factory=list, max_length=1000, description="Names or globs.")],
+    all_users: AllUsers = False,
+    cursor: Cursor = None,
+    limit: Limit = 100,
+) -> Page[Cluster]:
+    """Those that have not been terminated, newest first."""
+    query = clusters.live_in(caller.workspace_id, None if all_users else caller.user_id)
+    with runtime.transaction() as session:
+        rows, more = page(
+            session, query.where(might_match(tables.Cluster.name, name)), tables.Cluster.seq, cursor, limit
+        )
+    return Page[Cluster](
+        items=[views.cluster(row) for row in rows if matches(row.name, name)], next_cursor=more
+    )
+
+
+@router.get("/{cluster}")
+def get_cluster(runtime: RuntimeDep, caller: CallerDep, cluster: ClusterReference) -> Cluster:
+    with runtime.transaction() as session:
+        return views.cluster(clusters.look_up(session, caller.workspace_id, cluster))
+
+
+@router.get("/{cluster}/events")
+def list_events(
+    runtime: RuntimeDep,
+    caller: CallerDep,
+    cluster: ClusterReference,
+    cursor: Cursor = None,
+    limit: Limit = 100,
+) -> Page[ClusterEvent]:
+    """One for each change of status or reason, oldest first."""
+    with runtime.transaction() as session:
+        cluster_id = clusters.look_up(session, caller.workspace_id, cluster).id
+        query = select(tables.ClusterEvent).filter_by(cluster_id=cluster_id)
+        rows, more = page(session, query, tables.ClusterEvent.seq, cursor, limit, newest_first=False)
+    events = [ClusterEvent(at=row.created_at, status=row.status, message=row.message) for row in rows]
+    return Page[ClusterEvent](items=events, next_cursor=more)

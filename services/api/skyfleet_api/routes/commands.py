@@ -1,0 +1,75 @@
+"""The routes that file a command. Each answers 202 with the request to follow."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends
+
+from skyfleet.schemas.requests import (
+    AutostopRequest,
+    CancelRequest,
+    DownRequest,
+    ExecRequest,
+    LaunchRequest,
+    PlanRequest,
+    RefreshRequest,
+    Request,
+    RequestKind,
+    StartRequest,
+)
+from skyfleet.task.model import ClusterName, Model
+from skyfleet_api.filing import Filing
+
+router = APIRouter(tags=["commands"])
+
+FilingDep = Annotated[Filing, Depends()]
+
+
+@router.post("/clusters/{name}/launch", status_code=202)
+def launch(filing: FilingDep, name: ClusterName, body: LaunchRequest) -> Request:
+    """Creates or starts the cluster if need be, copies files, and submits the task's setup and run."""
+    return filing.file(RequestKind.LAUNCH, name, body)
+
+
+@router.post("/clusters/{name}/plan", status_code=202)
+def plan(filing: FilingDep, name: ClusterName, body: PlanRequest) -> Request:
+    """Says where a launch would go, and changes nothing."""
+    return filing.file(RequestKind.PLAN, name, body)
+
+
+@router.post("/clusters/{name}/exec", status_code=202, name="exec")
+def execute(filing: FilingDep, name: ClusterName, body: ExecRequest) -> Request:
+    """Copies the workdir and submits the task's run."""
+    return filing.file(RequestKind.EXEC, name, body)
+
+
+@router.post("/clusters/{name}/start", status_code=202)
+def start(filing: FilingDep, name: ClusterName, body: StartRequest | None = None) -> Request:
+    return filing.file(RequestKind.START, name, body or StartRequest())
+
+
+@router.post("/clusters/{name}/stop", status_code=202)
+def stop(filing: FilingDep, name: ClusterName) -> Request:
+    """Cancels the cluster's jobs and stops its nodes, keeping their disks."""
+    return filing.file(RequestKind.STOP, name, Model())
+
+
+@router.post("/clusters/{name}/down", status_code=202)
+def down(filing: FilingDep, name: ClusterName, body: DownRequest | None = None) -> Request:
+    """Cancels the cluster's jobs and any launch, start or exec ahead of it, and terminates it."""
+    return filing.file(RequestKind.DOWN, name, body or DownRequest())
+
+
+@router.post("/clusters/{name}/autostop", status_code=202)
+def autostop(filing: FilingDep, name: ClusterName, body: AutostopRequest) -> Request:
+    return filing.file(RequestKind.AUTOSTOP, name, body)
+
+
+@router.post("/clusters/{name}/cancel", status_code=202)
+def cancel_jobs(filing: FilingDep, name: ClusterName, body: CancelRequest | None = None) -> Request:
+    return filing.file(RequestKind.CANCEL, name, body or CancelRequest())
+
+
+@router.post("/refresh", status_code=202)
+def refresh(filing: FilingDep, body: RefreshRequest | None = None) -> Request:
+    """Asks the providers and the agents now."""
+    return filing.file(RequestKind.REFRESH, None, body or RefreshRequest())

@@ -1,0 +1,98 @@
+from collections.abc import AsyncIterator, Sequence
+from typing import Annotated
+from uuid import UUID
+
+import fastapi
+from fastapi import APIRouter, Header
+from fastapi.responses import StreamingResponse
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from skyfleet.platform.wakeups import Wakeups
+from skyfleet.schemas.common import Page
+from skyfleet.schemas.requests import Progress, Request
+from skyfleet.store import commands
+from skyfleet.store.paging import page
+from skyfleet.store.tables import Command, CommandMessage
+from skyfleet.task.model import Text
+from skyfleet_api import sse, views
+from skyfleet_api.access import CallerDep, RuntimeDep
+from skyfleet_api.parameters import MAX_BIGINT, AllUsers, Cursor, Limit
+
+router = APIRouter(prefix="/requests", tags=["requests"])
+
+RECHECK_SECONDS = 1
+
+
+@router.get("")
+def list_requests(
+    runtime: RuntimeDep,
+    caller: CallerDep,
+    cluster: Text | None = None,
+    unfinished: bool = False,
+    all_users: AllUsers = False,
+    cursor: Cursor = None,
+    limit: Limit = 100,
+) -> Page[Request]:
+    """Newest first."""
+    query = select(Command).filter_by(workspace_id=caller.workspace_id)
+    if not all_users:
+        query = query.filter_by(owner_id=caller.user_id)
+    if cluster:
+        query = query.filter_by(cluster_name=cluster)
+    if unfinished:
+        query = query.filter_by(finished_at=None)
+    with runtime.transaction() as session:
+        rows, more = page(session, query, Command.seq, cursor, limit)
+    return Page[Request](items=[views.request(row) for row in rows], next_cursor=more)
+
+
+@router.get("/{request_id}")
+def get_request(runtime: RuntimeDep, caller: CallerDep, request_id: UUID) -> Request:
+    with runtime.transaction() as session:
+        return views.request(commands.get(session, caller.workspace_id, request_id))
+
+
+@router.post("/{request_id}/cancel", status_code=202)
+def cancel_request(runtime: RuntimeDep, caller: CallerDep, request_id: UUID) -> Request:
+    """A launch, start or exec is undone. Any other request that has started runs to its end."""
+    with runtime.transaction() as session:
+        return views.request(
+            commands.cancel(session, commands.get(session, caller.workspace_id, request_id).id)
+        )
+
+
+@router.get("/{request_id}/stream", response_class=StreamingResponse, responses=sse.RESPONSES)
+async def stream_request(
+    runtime: RuntimeDep,
+    caller: CallerDep,
+    http: fastapi.Request,
+    request_id: UUID,
+    follow: bool = True,
+    last_event_id: Annotated[int, Header(ge=0, le=MAX_BIGINT)] = 0,
+) -> StreamingResponse:
+    """`progress` events, `idle` while nothing happens, and last an `end` event that holds the request."""
+    wakeups: Wakeups = http.app.state.wakeups
+    seen = last_event_id
+
+    def read(session: Session) -> tuple[Request, Sequence[CommandMessage]]:
+        request = views.request(commands.get(session, caller.workspace_id, request_id))
+        return request, commands.messages_after(session, request_id, seen)
+
+    async def events() -> AsyncIterator[bytes]:
+        nonlocal seen
+        with wakeups.subscribe(commands.topic(request_id)) as subscription:
+            while True:
+                request, messages = await runtime.in_transaction(read)
+                for message in messages:
+                    seen = message.seq
+                    yield sse.event("progress", Progress(at=message.created_at, text=message.text), str(seen))
+                if request.status.is_final or not follow:
+                    yield sse.event("end", request)
+                    return
+                if not messages:
+                    yield sse.IDLE
+                await subscription.wait(RECHECK_SECONDS)
+
+    await runtime.in_transaction(lambda session: commands.get(session, caller.workspace_id, request_id))
+    return sse.respond(events())

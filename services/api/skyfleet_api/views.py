@@ -1,0 +1,55 @@
+"""Rows as the API shows them."""
+
+from skyfleet.schemas.clusters import Cluster, ClusterStatus
+from skyfleet.schemas.jobs import Job
+from skyfleet.schemas.requests import Request
+from skyfleet.store import tables
+
+
+def cluster(row: tables.Cluster) -> Cluster:
+    return Cluster(
+        id=row.id,
+        name=row.name,
+        status=row.status,
+        status_reason=row.status_reason,
+        user=row.owner.name,
+        created_at=row.created_at,
+        num_nodes=row.num_nodes,
+        offer=row.offer,
+        node_ips=[node.ip for node in row.nodes],
+        autostop=row.autostop,
+        idle_since=row.agent.idle_since if row.agent and row.status is ClusterStatus.UP else None,
+        provision_request_id=row.provision_request_id,
+    )
+
+
+def job(row: tables.Job, cluster_name: str) -> Job:
+    return Job(
+        id=row.number,
+        cluster=cluster_name,
+        name=row.name,
+        user=row.owner.name,
+        status=row.status,
+        reason=row.reason,
+        num_nodes=row.num_nodes,
+        accelerators=row.accelerators,
+        submitted_at=row.created_at,
+        started_at=row.started_at,
+        ended_at=row.ended_at,
+        exit_codes=row.exit_codes,
+    )
+
+
+def request(row: tables.Command) -> Request:
+    return Request(
+        id=row.id,
+        kind=row.kind,
+        status=row.status,
+        cluster_name=row.cluster_name,
+        user=row.owner.name,
+        created_at=row.created_at,
+        finished_at=row.finished_at,
+        cancel_requested=row.cancel_requested,
+        result=row.result,
+        error=row.error,
+    )

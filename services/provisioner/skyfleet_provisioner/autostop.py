@@ -1,0 +1,49 @@
+"""Telling the head agent how long it may stay idle."""
+
+from skyfleet.platform.workflow import Done, Outcome, Work
+from skyfleet.schemas.clusters import ClusterStatus
+from skyfleet.schemas.requests import AutostopRequest, LaunchRequest, RequestKind, Result, StartRequest
+from skyfleet.task.model import Autostop
+from skyfleet_proto import agent_pb2 as pb
+from skyfleet_provisioner import binding
+
+
+def apply_autostop(work: Work) -> Outcome:
+    policy = _wanted(work)
+    if policy and not policy.down:
+        binding.stoppable_provider(work)
+    changed = policy != work.cluster.autostop
+    # A stopped cluster hears when it starts.
+    if work.cluster.status is not ClusterStatus.STOPPED and (
+        policy or changed or work.command.notes.get("restarted")
+    ):
+        seconds = policy.idle_minutes * 60 if policy else None
+        ignore_jobs = policy is not None and policy.wait_for == "none"
+        binding.agent(work).set_autostop(pb.AutostopRequest(idle_seconds=seconds, ignore_jobs=ignore_jobs))
+    if changed:
+        with work.transaction() as transaction:
+            transaction.cluster.autostop = policy
+            transaction.say(_describe(policy))
+    return None if work.command.kind is RequestKind.LAUNCH else Done(Result(cluster_id=work.cluster.id))
+
+
+def _wanted(work: Work) -> Autostop | None:
+    if work.command.kind is RequestKind.AUTOSTOP:
+        return work.body(AutostopRequest).autostop
+    if work.command.kind is RequestKind.START:
+        asked = work.body(StartRequest).autostop
+    elif (in_task := work.body(LaunchRequest).task.resources.autostop) is False:
+        return None
+    else:
+        asked = in_task
+    policy = asked or work.cluster.autostop
+    # At 0 the cluster would be idle, and so stop, before its first job arrived.
+    return policy.model_copy(update={"idle_minutes": max(1, policy.idle_minutes)}) if policy else None
+
+
+def _describe(policy: Autostop | None) -> str:
+    if policy is None:
+        return "Autostop is off."
+    return (
+        f"The cluster will {'be terminated' if policy.down else 'stop'} after {policy.idle_minutes} min idle."
+    )

@@ -1,0 +1,63 @@
+"""Finding the cluster that a command's name means, now that it is the command's turn."""
+
+from skyfleet.errors import ConflictError
+from skyfleet.nodes.agent_client import AgentClient
+from skyfleet.platform.accounts import provider_of
+from skyfleet.platform.workflow import Transaction, Work
+from skyfleet.providers.protocol import Provider, Stoppable
+from skyfleet.schemas.requests import RequestKind
+from skyfleet.store import clusters
+from skyfleet.store.tables import Cluster
+
+
+def bind_cluster(work: Work) -> None:
+    with work.transaction() as transaction:
+        existing_cluster(transaction)
+
+
+def inspect_cluster(work: Work) -> None:
+    """Asks the provider about the cluster, since what happens next depends on the truth."""
+    with work.transaction() as transaction:
+        if work.command.kind is RequestKind.LAUNCH:
+            bind_if_live(transaction)
+        else:
+            existing_cluster(transaction)
+    if work.has_cluster:
+        observe_nodes(work)
+
+
+def bind_if_live(transaction: Transaction) -> bool:
+    command = transaction.command
+    if transaction.bound_cluster is None and (
+        cluster_id := clusters.live_id(transaction.session, command.workspace_id, command.cluster_name or "")
+    ):
+        transaction.bind(clusters.lock(transaction.session, cluster_id))
+    return transaction.bound_cluster is not None
+
+
+def existing_cluster(transaction: Transaction) -> Cluster:
+    if not bind_if_live(transaction):
+        raise clusters.not_found(transaction.command.cluster_name)
+    return transaction.cluster
+
+
+def observe_nodes(work: Work) -> None:
+    nodes = provider(work).observe(work.cluster.attempt_id)
+    with work.transaction() as transaction:
+        clusters.record_nodes(transaction.session, transaction.cluster, nodes)
+        clusters.restate(transaction.session, transaction.cluster)
+
+
+def provider(work: Work) -> Provider:
+    return provider_of(work.runtime, work.cluster.account_id)
+
+
+def stoppable_provider(work: Work) -> Stoppable:
+    found = provider(work)
+    if not isinstance(found, Stoppable):
+        raise ConflictError(f"{found.display_name} cannot stop a cluster and keep its disks. Use down.")
+    return found
+
+
+def agent(work: Work) -> AgentClient:
+    return AgentClient(work.runtime, work.cluster.id, work.epoch)

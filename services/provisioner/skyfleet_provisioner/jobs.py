@@ -1,0 +1,145 @@
+"""Submitting and cancelling a cluster's jobs."""
+
+import contextlib
+
+from sqlalchemy import select
+
+from skyfleet.errors import ConflictError, NotFoundError, TransientError
+from skyfleet.lifecycle.status import Activity
+from skyfleet.platform import telemetry
+from skyfleet.platform.workflow import Again, Done, Outcome, Transaction, Work
+from skyfleet.schemas.clusters import ClusterStatus
+from skyfleet.schemas.requests import CancelRequest, ExecRequest, LaunchRequest, RequestKind, Result
+from skyfleet.store import clusters, jobs
+from skyfleet.store.tables import Job
+from skyfleet.task.model import Resources, TaskSpec
+from skyfleet_proto import agent_pb2 as pb
+from skyfleet_provisioner import binding, placing
+
+CANCEL_CHECK_SECONDS = 1
+CANCEL_CHECKS = 30
+
+
+def admit_exec(work: Work) -> None:
+    task = work.body(ExecRequest).task
+    with work.transaction() as transaction:
+        cluster = binding.existing_cluster(transaction)
+    if clusters.head_of(cluster.nodes) is None or cluster.activity is Activity.TERMINATING:
+        advice = f" Run 'skyfleet start {cluster.name}'." if cluster.status is ClusterStatus.STOPPED else ""
+        raise ConflictError(f"Cluster {cluster.name} is {cluster.status}: {cluster.status_reason}.{advice}")
+    placing.require_fit(cluster, Resources(accelerators=task.resources.accelerators), task.num_nodes)
+    if cluster.status is not ClusterStatus.UP:
+        raise TransientError(f"cluster {cluster.name} is not up: {cluster.status_reason}")
+
+
+def skips_preparation(work: Work, request: LaunchRequest) -> bool:
+    """Whether setup and file mounts are left out."""
+    was_up = not (work.command.notes.get("created") or work.command.notes.get("restarted"))
+    return work.command.kind is RequestKind.EXEC or (request.fast and was_up)
+
+
+def submit_job(work: Work) -> Outcome:
+    request = work.body(LaunchRequest)
+    task = request.task
+    setup = None if request.no_setup or skips_preparation(work, request) else task.setup
+    if not (setup or task.run):
+        return Done(Result(cluster_id=work.cluster.id, offer=work.cluster.offer))
+    with work.transaction() as transaction:
+        job = jobs.of_command(transaction.session, work.command.id) or _new_job(transaction, task)
+    cluster, sealed = work.cluster, work.command.sealed_secrets
+    region, zone = (cluster.offer.region, cluster.offer.zone) if cluster.offer else (None, None)
+    cloud = binding.provider(work).display_name
+    binding.agent(work).submit(
+        pb.JobSpec(
+            id=job.number,
+            command_id=str(work.command.id),
+            name=task.name or "",
+            num_nodes=task.num_nodes,
+            gpus_per_node=task.resources.gpu_count,
+            setup=setup or "",
+            run=task.run or "",
+            envs=task.envs,
+            secrets=work.runtime.sealer.open(sealed) if sealed else None,
+            user=work.command.owner.name,
+            task_id=f"sky-{job.created_at:%Y-%m-%d-%H-%M-%S-%f}_{cluster.name}_{job.number}",
+            cluster=pb.ClusterInfo(name=cluster.name, cloud=cloud, region=region, zone=zone),
+            traceparent=telemetry.current_traceparent() or "",
+        )
+    )
+    return Done(Result(cluster_id=cluster.id, job_id=job.number, offer=cluster.offer))
+
+
+def withdraw_job(work: Work) -> None:
+    """The agent may or may not have the job, so it is cancelled either way."""
+    with work.transaction() as transaction:
+        if job := jobs.of_command(transaction.session, work.command.id):
+            job.cancel_requested = True
+    if job and work.has_cluster:
+        with contextlib.suppress(TransientError):  # then the next line to the agent delivers it
+            binding.agent(work).cancel([job.number])
+
+
+def cancel_jobs(work: Work) -> Outcome:
+    request = work.body(CancelRequest)
+    with work.transaction() as transaction:
+        binding.existing_cluster(transaction)
+        if "job_ids" not in transaction.command.notes:
+            chosen = _choose(transaction, request)
+            for job in chosen:
+                job.cancel_requested = True
+            transaction.note(job_ids=sorted(job.number for job in chosen))
+    if not work.command.notes["job_ids"]:
+        return Done(Result(cluster_id=work.cluster.id))
+    try:
+        binding.agent(work).cancel(work.command.notes["job_ids"])
+    except TransientError as error:
+        raise TransientError(f"{error}; the jobs will be cancelled when it is back") from error
+    return None
+
+
+def await_cancelled(work: Work) -> Outcome:
+    job_ids = work.command.notes["job_ids"]
+    with work.runtime.transaction() as session:
+        query = (
+            jobs.unfinished_on(work.cluster.id).where(Job.number.in_(job_ids)) if work.has_cluster else None
+        )
+        remaining = query is not None and session.scalar(query.limit(1)) is not None
+    if remaining and work.command.tries < CANCEL_CHECKS:
+        return Again(CANCEL_CHECK_SECONDS)
+    if remaining:
+        work.say("Some nodes have not confirmed yet. Their part of the job ends when they answer.")
+    return Done(Result(cluster_id=work.command.cluster_id, cancelled_job_ids=job_ids))
+
+
+def _choose(transaction: Transaction, request: CancelRequest) -> list[Job]:
+    session, cluster = transaction.session, transaction.cluster
+    known = session.scalars(
+        select(Job.number).where(Job.cluster_id == cluster.id, Job.number.in_(request.job_ids))
+    )
+    if unknown := set(request.job_ids) - set(known):
+        raise NotFoundError(f"Job {min(unknown)} not found on cluster {cluster.name}.")
+    unfinished = session.scalars(jobs.unfinished_on(cluster.id).order_by(Job.number)).all()
+    own = [job for job in unfinished if job.owner_id == transaction.command.owner_id]
+    if not (request.job_ids or request.all or request.all_users):
+        return own[-1:]
+    return [
+        job
+        for job in unfinished
+        if request.all_users or job.number in request.job_ids or (request.all and job in own)
+    ]
+
+
+def _new_job(transaction: Transaction, task: TaskSpec) -> Job:
+    cluster = transaction.cluster
+    cluster.last_job_id += 1
+    job = Job(
+        **transaction.command.tenancy,
+        cluster_id=cluster.id,
+        number=cluster.last_job_id,
+        command_id=transaction.command.id,
+        name=task.name,
+        num_nodes=task.num_nodes,
+        accelerators=task.resources.accelerators or {},
+    )
+    transaction.session.add(job)
+    return job

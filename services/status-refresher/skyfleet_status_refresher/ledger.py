@@ -1,0 +1,158 @@
+"""What a line reads from and writes to Postgres. Every write is fenced by the line's epoch."""
+
+import contextlib
+import io
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from uuid import UUID
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from skyfleet.lifecycle.reports import AgentReport, Node, NodeState
+from skyfleet.platform import telemetry
+from skyfleet.platform.runtime import Runtime
+from skyfleet.platform.trust import Trust
+from skyfleet.schemas.jobs import JobStatus
+from skyfleet.schemas.requests import RequestKind
+from skyfleet.store import clusters, commands, jobs
+from skyfleet.store.blobs import segment_key
+from skyfleet.store.tables import Cluster, Command, Job, LogSegment
+from skyfleet_proto import agent_pb2 as pb
+
+MAX_TEXT = 500
+
+
+class LineLostError(Exception):
+    """The lease has passed to another replica, or the cluster needs no line any more."""
+
+
+@dataclass(frozen=True)
+class Briefing:
+    """What it takes to open the line."""
+
+    account_id: UUID
+    head: Node
+    trust: Trust
+    watch: pb.WatchRequest
+    jobs_to_cancel: list[int]
+
+
+@dataclass(frozen=True)
+class JobKey:
+    id: UUID
+    tenancy: dict[str, UUID]
+    settled: bool
+
+
+class Ledger:
+    def __init__(self, runtime: Runtime, cluster_id: UUID, replica_id: UUID, epoch: int) -> None:
+        self._runtime = runtime
+        self._replica_id = replica_id
+        self.cluster_id = cluster_id
+        self.epoch = epoch
+
+    def briefing(self) -> Briefing:
+        with self._fenced() as (session, cluster):
+            head = clusters.head_of(cluster.nodes)
+            if head is None or cluster.account_id is None:
+                raise LineLostError
+            unsettled = session.scalars(jobs.unsettled_on(cluster.id)).all()
+            resume = [
+                pb.LogPosition(job_id=job.number, stream=stream, offset=offset)
+                for job in unsettled
+                for stream, offset in jobs.stored_offsets(session, job.id).items()
+            ]
+            return Briefing(
+                account_id=cluster.account_id,
+                head=head,
+                trust=Trust.open(self._runtime.sealer, cluster.sealed_trust),
+                watch=pb.WatchRequest(line_epoch=self.epoch, membership=_membership(cluster), resume=resume),
+                jobs_to_cancel=[
+                    job.number for job in unsettled if job.cancel_requested or job.status.is_final
+                ],
+            )
+
+    def find_job(self, number: int) -> JobKey | None:
+        with self._runtime.transaction() as session:
+            job = session.scalar(select(Job).filter_by(cluster_id=self.cluster_id, number=number))
+            return JobKey(job.id, job.tenancy, job.settled) if job else None
+
+    def record_report(self, report: AgentReport, autostop_due: bool = False) -> None:
+        with self._fenced() as (session, cluster):
+            before, cluster.agent = cluster.agent, report
+            clusters.restate(session, cluster)
+            if before is None or (before.fault, before.silent_nodes) != (report.fault, report.silent_nodes):
+                commands.wake_for_cluster(session, cluster.id)
+            lane = commands.lane_of(cluster.workspace_id, cluster.name)
+            if autostop_due and not commands.unfinished_in(session, lane, [RequestKind.IDLE]):
+                commands.file(
+                    session, cluster.tenancy, RequestKind.IDLE, cluster.name, {}, cluster_id=cluster.id
+                )
+
+    def store_segments(self, job: JobKey, chunks: Sequence[pb.LogChunk]) -> None:
+        segments = []
+        for chunk in chunks:
+            stream, offset, size = chunk.position.stream, chunk.position.offset, len(chunk.data)
+            key = segment_key(job.tenancy["workspace_id"], job.id, stream, offset, size)
+            self._runtime.blobs.put(key, io.BytesIO(chunk.data))
+            place = {"stream": stream, "offset": offset, "size": size, "blob_key": key}
+            segments.append(LogSegment(**job.tenancy, **place, job_id=job.id, label=_text(chunk.label)))
+        with self._fenced() as (session, _):
+            session.add_all(segments)
+
+    def record_job(self, key: JobKey, state: pb.JobState, status: JobStatus) -> None:
+        """A final state settles the job, so all of its logs must be stored first."""
+        with self._fenced() as (session, cluster):
+            job = session.get_one(Job, key.id)
+            if job.status.is_final and not status.is_final:
+                return
+            job.status, job.reason = status, _text(state.reason) or None
+            job.started_at = moment(state.started_at) if state.HasField("started_at") else None
+            if not status.is_final:
+                return
+            job.ended_at, job.exit_codes, job.settled = moment(state.ended_at), _exit_codes(state), True
+            commands.wake_for_cluster(session, cluster.id)
+            traceparent = session.scalar(select(Command.traceparent).filter_by(id=job.command_id))
+        # A node may have no route to a collector, so the job's span is sent from here.
+        started = int((state.started_at or state.ended_at) * 1e9)
+        with telemetry.continue_trace("job", traceparent, start_time=started) as span:
+            span.set_attributes({"job.id": job.number, "job.status": status.value})
+
+    @contextlib.contextmanager
+    def _fenced(self) -> Iterator[tuple[Session, Cluster]]:
+        with self._runtime.transaction() as session:
+            cluster = clusters.lock(session, self.cluster_id)
+            if (cluster.line_owner_id, cluster.line_epoch) != (self._replica_id, self.epoch):
+                raise LineLostError
+            yield session, cluster
+
+
+def moment(unix_time: float) -> datetime:
+    return datetime.fromtimestamp(unix_time, UTC)
+
+
+def _membership(cluster: Cluster) -> pb.Membership:
+    members = [pb.Member(ip="0.0.0.0", lost=True) for _ in range(cluster.num_nodes)]
+    for node in cluster.nodes:
+        members[node.index] = pb.Member(
+            ip=node.ip,
+            port=node.agent_port,
+            cpus=cluster.offer.cpus if cluster.offer else 0,
+            gpus=node.gpus,
+            lost=node.state is NodeState.STOPPED,
+        )
+    return pb.Membership(members=members)
+
+
+def _exit_codes(state: pb.JobState) -> list[int | None]:
+    last_script = [run for run in state.runs if run.is_setup == state.runs[-1].is_setup]
+    return [
+        run.exit_code if run.HasField("exit_code") and run.exit_code >= 0 else None for run in last_script
+    ]
+
+
+def _text(from_agent: str) -> str:
+    """A tenant controls the agent, and this is stored and then shown on other people's terminals."""
+    return "".join(filter(str.isprintable, from_agent[:MAX_TEXT]))

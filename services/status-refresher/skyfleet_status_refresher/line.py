@@ -1,0 +1,166 @@
+"""The one connection to a cluster's head agent, and what is done with all that comes over it."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+from uuid import UUID
+
+import grpc
+import structlog
+
+from skyfleet.errors import TransientError
+from skyfleet.lifecycle.reports import HEAD_SILENT, AgentReport
+from skyfleet.nodes.channels import dial_async
+from skyfleet.platform.accounts import provider_of
+from skyfleet.platform.runtime import Runtime
+from skyfleet.schemas.jobs import JobStatus
+from skyfleet_proto import agent_pb2 as pb
+from skyfleet_proto.agent_pb2_grpc import AgentStub
+from skyfleet_proto.conventions import PROTOCOL_VERSION
+from skyfleet_status_refresher.ledger import Briefing, JobKey, Ledger, LineLostError, moment
+from skyfleet_status_refresher.live_logs import LiveLogs
+
+if TYPE_CHECKING:
+    from skyfleet_proto.agent_pb2_grpc import AgentAsyncStub
+
+CONNECT_SECONDS = 3
+CALL_SECONDS = 10
+# A segment is cut at this size or this age. With one more chunk it still fits a gRPC message.
+SEGMENT_BYTES = 2 * 2**20
+SEGMENT_SECONDS = 2
+
+log = structlog.get_logger()
+
+
+class Line:
+    def __init__(self, runtime: Runtime, ledger: Ledger, ask_provider: Callable[[UUID], None]) -> None:
+        self._runtime = runtime
+        self._ledger = ledger
+        self._ask_provider = ask_provider
+        self._jobs: dict[int, JobKey | None] = {}
+        self._recorded: dict[int, JobStatus] = {}
+        self._storing = asyncio.Lock()
+        self._has_pending = asyncio.Event()
+        self._task = asyncio.create_task(self._hold())
+        self.epoch = ledger.epoch
+        self.logs = LiveLogs()
+        self.channel: grpc.aio.Channel | None = None
+
+    def hang_up(self) -> None:
+        self._task.cancel()
+
+    async def _hold(self) -> None:
+        structlog.contextvars.bind_contextvars(cluster_id=str(self._ledger.cluster_id))
+        while True:
+            try:
+                briefing = await asyncio.to_thread(self._ledger.briefing)
+                if not await self._connect_and_listen(briefing):
+                    await asyncio.to_thread(self._ledger.record_report, HEAD_SILENT)
+                # Unreachable is not dead: only the provider can say.
+                self._ask_provider(briefing.account_id)
+                await asyncio.sleep(0.1)
+            except LineLostError:
+                return
+            except Exception:
+                log.exception("line_failed")
+                await asyncio.sleep(1)
+
+    async def _connect_and_listen(self, briefing: Briefing) -> bool:
+        """Returns when the connection ends: False if it never opened."""
+        provider = await asyncio.to_thread(provider_of, self._runtime, briefing.account_id)
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                async with asyncio.timeout(CONNECT_SECONDS):
+                    target = await stack.enter_async_context(provider.connect(briefing.head))
+                    channel = await stack.enter_async_context(dial_async(target, briefing.trust))
+                    await channel.channel_ready()
+            except (OSError, TransientError):
+                return False
+            self._jobs, self._recorded = {}, {}
+            self.logs.restart_from(briefing.watch.resume)
+            self.channel = channel
+            try:
+                async with asyncio.TaskGroup() as group:
+                    cutting = group.create_task(self._cut_segments_by_age())
+                    await self._listen(AgentStub(channel), briefing)
+                    cutting.cancel()
+            except* LineLostError:
+                self.hang_up()
+            finally:
+                self.channel = None
+        return True
+
+    async def _listen(self, agent: "AgentAsyncStub", briefing: Briefing) -> None:
+        try:
+            if briefing.jobs_to_cancel:
+                await agent.Cancel(pb.JobIds(ids=briefing.jobs_to_cancel), timeout=CALL_SECONDS)
+            async for event in agent.Watch(briefing.watch):
+                if event.HasField("report"):
+                    await self._on_report(event.report, briefing)
+                elif event.HasField("log"):
+                    await self._on_log(event.log)
+                elif event.HasField("job") and await self._on_job(event.job):
+                    await agent.Acknowledge(pb.JobIds(ids=[event.job.id]), timeout=CALL_SECONDS)
+        except grpc.aio.AioRpcError as error:
+            log.info("line_dropped", code=error.code().name)
+        # The node may be gone for good, and these are its last words.
+        await self._store_all_pending()
+
+    async def _on_report(self, report: pb.Report, briefing: Briefing) -> None:
+        fault = ""
+        if report.protocol_version != PROTOCOL_VERSION:
+            fault = f"its agent speaks protocol {report.protocol_version}, and this server {PROTOCOL_VERSION}"
+        idle_since = moment(report.idle_since) if report.HasField("idle_since") else None
+        seen = AgentReport(fault=fault, silent_nodes=tuple(report.silent_nodes), idle_since=idle_since)
+        await asyncio.to_thread(self._ledger.record_report, seen, report.autostop_due)
+        if report.silent_nodes:
+            self._ask_provider(briefing.account_id)
+
+    async def _on_log(self, chunk: pb.LogChunk) -> None:
+        number = chunk.position.job_id
+        job = await self._job(number)
+        if job and not job.settled:
+            self.logs.append(chunk)
+            self._has_pending.set()
+            if self.logs.pending_bytes(number) >= SEGMENT_BYTES:
+                await self._store_pending(number)  # and so holds back an agent that outruns the store
+
+    async def _on_job(self, state: pb.JobState) -> bool:
+        """True if the job is settled, so that the agent need not keep it."""
+        job = await self._job(state.id)
+        if job is None:
+            return False  # from after the backup that the database was restored from
+        status = JobStatus(pb.JobStatus.Name(state.status))
+        if status.is_final:
+            await self._store_pending(state.id)
+        if not job.settled and status is not self._recorded.get(state.id):
+            await asyncio.to_thread(self._ledger.record_job, job, state, status)
+            self._recorded[state.id] = status
+        if status.is_final:
+            self.logs.settle(state.id)
+            del self._jobs[state.id]
+            self._recorded.pop(state.id, None)
+        return status.is_final
+
+    async def _job(self, number: int) -> JobKey | None:
+        if number not in self._jobs:
+            self._jobs[number] = await asyncio.to_thread(self._ledger.find_job, number)
+        return self._jobs[number]
+
+    async def _cut_segments_by_age(self) -> None:
+        while True:
+            await self._has_pending.wait()
+            await asyncio.sleep(SEGMENT_SECONDS)
+            self._has_pending.clear()
+            await self._store_all_pending()
+
+    async def _store_all_pending(self) -> None:
+        for number in self.logs.jobs_with_pending():
+            await self._store_pending(number)
+
+    async def _store_pending(self, number: int) -> None:
+        async with self._storing:
+            if (chunks := self.logs.pending_after(number, {})) and (job := self._jobs.get(number)):
+                await asyncio.to_thread(self._ledger.store_segments, job, chunks)
+                self.logs.mark_stored(chunks)

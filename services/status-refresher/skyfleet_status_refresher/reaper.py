@@ -1,0 +1,49 @@
+"""Deletes what finished attempts left behind, and nothing else."""
+
+import functools
+from collections.abc import Sequence
+from uuid import UUID
+
+import structlog
+from sqlalchemy import select, update
+
+from skyfleet.errors import SkyfleetError
+from skyfleet.lifecycle.reaping import find_leftovers
+from skyfleet.lifecycle.reports import Node
+from skyfleet.platform.runtime import Runtime
+from skyfleet.providers.protocol import Provider
+from skyfleet.store.tables import Attempt
+
+log = structlog.get_logger()
+
+
+def reap(runtime: Runtime, account_id: UUID, provider: Provider, nodes: Sequence[Node]) -> Sequence[Node]:
+    """Returns the orphans, which it leaves alone."""
+    finished = Attempt.finished_at.is_not(None)
+    with runtime.transaction() as session:
+        listed = select(Attempt.id, finished).where(Attempt.id.in_({node.attempt_id for node in nodes}))
+        leftovers = find_leftovers(nodes, dict(session.execute(listed).all()))
+        # An attempt can leave things that a listing of nodes does not show.
+        unreleased = session.scalars(
+            select(Attempt.id).where(finished, ~Attempt.released).filter_by(account_id=account_id)
+        )
+        doomed = leftovers.finished_attempts.union(unreleased)
+    for attempt_id in doomed:
+        try:
+            provider.terminate(attempt_id)
+        except SkyfleetError as error:
+            log.warning("reaping_failed", attempt=str(attempt_id), error=str(error))
+            continue
+        with runtime.transaction() as session:
+            session.execute(update(Attempt).filter_by(id=attempt_id).values(released=True))
+        log.info("attempt_reaped", attempt=str(attempt_id))
+    for node in leftovers.orphans:
+        _report_once(node.id)
+    return leftovers.orphans
+
+
+@functools.lru_cache(maxsize=10_000)
+def _report_once(node_id: str) -> None:
+    log.warning(
+        "orphan_found", node=node_id, advice="it has our tag and no record; was the database restored?"
+    )

@@ -1,0 +1,93 @@
+"""The `refresh` command: asks providers and agents now, and says which clusters have ended unasked."""
+
+import functools
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import structlog
+from sqlalchemy import select
+
+from skyfleet.errors import SkyfleetError
+from skyfleet.lifecycle.reports import HEAD_SILENT
+from skyfleet.nodes.agent_client import AgentClient
+from skyfleet.platform.runtime import Runtime
+from skyfleet.platform.workflow import Done, Outcome, Work
+from skyfleet.schemas.clusters import ClusterStatus, EndCause
+from skyfleet.schemas.requests import EndedCluster, RefreshFailure, RefreshRequest, Result
+from skyfleet.store import clusters
+from skyfleet.store.paging import matches, might_match
+from skyfleet.store.tables import Account, Cluster
+from skyfleet_status_refresher.survey import survey
+
+PROBE_SECONDS = 2
+PROBES_AT_ONCE = 16
+
+log = structlog.get_logger()
+
+
+def refresh(work: Work) -> Outcome:
+    runtime, command, request = work.runtime, work.command, work.body(RefreshRequest)
+    asked = select(Cluster).where(
+        Cluster.workspace_id == command.workspace_id, might_match(Cluster.name, request.names)
+    )
+    if not request.all_users:
+        asked = asked.filter_by(owner_id=command.owner_id)
+    with runtime.transaction() as session:
+        live = [
+            c
+            for c in session.scalars(asked.where(Cluster.ended_at.is_(None)))
+            if matches(c.name, request.names)
+        ]
+        account_ids = session.scalars(select(Account.id).filter_by(workspace_id=command.workspace_id)).all()
+
+    result = Result()
+    for account_id in account_ids:
+        try:
+            findings = survey(runtime, account_id)
+            failures = findings.failures
+            result.orphans += [node.id for node in findings.orphans]
+        except Exception as error:
+            log.exception("survey_failed", account=str(account_id))
+            reason = str(error) if isinstance(error, SkyfleetError) else "the provider could not be asked"
+            failures = {cluster.id: reason for cluster in live if cluster.account_id == account_id}
+        result.failures += [
+            RefreshFailure(name=c.name, error=failures[c.id]) for c in live if c.id in failures
+        ]
+    result.failures += _probe_all(
+        runtime, [cluster for cluster in live if cluster.status is ClusterStatus.UP]
+    )
+
+    with runtime.transaction() as session:
+        unreported = asked.where(Cluster.end_unreported).with_for_update(
+            key_share=True, of=Cluster, skip_locked=True
+        )
+        for cluster in session.scalars(unreported.order_by(Cluster.seq)):
+            if matches(cluster.name, request.names):
+                cluster.end_unreported = False
+                result.ended.append(
+                    EndedCluster(name=cluster.name, cause=cluster.end_cause or EndCause.VANISHED)
+                )
+    return Done(result)
+
+
+def _probe_all(runtime: Runtime, up: Sequence[Cluster]) -> list[RefreshFailure]:
+    with ThreadPoolExecutor(PROBES_AT_ONCE) as pool:
+        return [failure for failure in pool.map(functools.partial(_probe, runtime), up) if failure]
+
+
+def _probe(runtime: Runtime, cluster: Cluster) -> RefreshFailure | None:
+    """A line takes seconds to notice a frozen agent, and whoever refreshes wants to know now."""
+    try:
+        AgentClient(runtime, cluster.id).describe(PROBE_SECONDS)
+    except SkyfleetError as error:
+        with runtime.transaction() as session:
+            current = clusters.lock(session, cluster.id)
+            if current.status is not ClusterStatus.UP:
+                return None  # the survey has explained it
+            if current.line_owner_id is None or current.line_epoch != cluster.line_epoch:
+                return RefreshFailure(name=cluster.name, error=str(error))
+            # A new line will report for itself, whether the agent is back or not.
+            current.agent = HEAD_SILENT
+            clusters.drop_line(session, current)
+            clusters.restate(session, current)
+    return None

@@ -1,0 +1,69 @@
+"""One listing of an account: what it says of each cluster, and then the reaper's turn."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from uuid import UUID
+
+import structlog
+from sqlalchemy import select
+
+from skyfleet.lifecycle.reports import Node, NodeState
+from skyfleet.lifecycle.status import Activity
+from skyfleet.platform.accounts import provider_of
+from skyfleet.platform.runtime import Runtime
+from skyfleet.schemas.clusters import EndCause
+from skyfleet.store import clusters
+from skyfleet.store.database import now
+from skyfleet.store.tables import Attempt, Cluster
+from skyfleet_status_refresher.reaper import reap
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Findings:
+    # Clusters about which the listing says nothing usable, and why.
+    failures: dict[UUID, str]
+    orphans: Sequence[Node]
+
+
+def survey(runtime: Runtime, account_id: UUID) -> Findings:
+    provider = provider_of(runtime, account_id)
+    with runtime.transaction() as session:
+        listed_at = now(session)
+    nodes = provider.observe()
+    by_attempt: defaultdict[UUID | None, list[Node]] = defaultdict(list)
+    for node in sorted(nodes, key=lambda node: node.index):
+        by_attempt[node.attempt_id].append(node)
+
+    with runtime.transaction() as session:
+        columns = select(Cluster.id, Cluster.attempt_id, Cluster.nodes, Cluster.activity)
+        recorded = session.execute(columns.filter_by(account_id=account_id, ended_at=None)).all()
+    failures = {}
+    for cluster_id, attempt_id, known, activity in recorded:
+        seen = by_attempt[attempt_id]
+        if unknown := [node for node in seen if node.state is NodeState.UNKNOWN]:
+            failures[cluster_id] = unknown[0].detail
+        elif (activity is None and seen != known) or (activity is Activity.TERMINATING and not seen):
+            _record(runtime, cluster_id, seen, listed_at)
+    return Findings(failures, reap(runtime, account_id, provider, nodes))
+
+
+def _record(runtime: Runtime, cluster_id: UUID, nodes: Sequence[Node], listed_at: datetime) -> None:
+    """Never overrules a command: one that is at work, or that looked after this listing began."""
+    with runtime.transaction() as session:
+        cluster = clusters.lock(session, cluster_id)
+        if cluster.ended_at or cluster.nodes_seen_at > listed_at:
+            return
+        if cluster.activity is None:
+            clusters.record_nodes(session, cluster, nodes, listed_at)
+            clusters.restate(session, cluster)
+            log.info(
+                "cluster_changed", cluster=cluster.name, status=cluster.status, reason=cluster.status_reason
+            )
+        elif not nodes and session.scalar(select(Attempt.finished_at).filter_by(id=cluster.attempt_id)):
+            clusters.end(
+                session, cluster, EndCause.DOWN, "terminated, after the provider had refused for a while"
+            )

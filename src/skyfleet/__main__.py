@@ -1,0 +1,3 @@
+from skyfleet.cli.main import main
+
+main()

@@ -1,0 +1,41 @@
+import os
+from pathlib import Path
+
+import click
+import tenacity
+
+from skyfleet.errors import TransientError
+from skyfleet.platform.bootstrap import bootstrap
+from skyfleet.platform.runtime import Runtime
+from skyfleet.platform.settings import load_settings
+
+SHORTEST_TOKEN = 32
+DATABASE_WAIT_SECONDS = 60
+
+
+@click.group()
+def admin() -> None:
+    """Work on a server's database directly, with the services' own SKYFLEET_* variables."""
+
+
+@admin.command()
+@click.option("--user", default="admin", show_default=True, help="Whose token it is.")
+@click.option("--workspace", default="default", show_default=True, help="Where the token works.")
+@click.option(
+    "--local-nodes",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Enable the local provider, with its nodes in this folder. Its tasks run as the services' user.",
+)
+def init(user: str, workspace: str, local_nodes: Path | None) -> None:
+    """Create or upgrade the database, and accept the token in SKYFLEET_ADMIN_TOKEN. Safe to repeat."""
+    token = os.environ.get("SKYFLEET_ADMIN_TOKEN", "")
+    if len(token) < SHORTEST_TOKEN:
+        raise click.UsageError(f"Set SKYFLEET_ADMIN_TOKEN to at least {SHORTEST_TOKEN} random characters.")
+    once_it_answers = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(TransientError),
+        wait=tenacity.wait_fixed(0.1),
+        stop=tenacity.stop_after_delay(DATABASE_WAIT_SECONDS),
+        reraise=True,
+    )
+    once_it_answers(bootstrap, Runtime(load_settings()), user, workspace, token, local_nodes)
+    click.echo("The database is ready.")

@@ -1,0 +1,221 @@
+"""`api`: the standalone server, and requests on any server."""
+
+import collections
+import contextlib
+import json
+import sys
+import time
+from collections.abc import Sequence
+from uuid import UUID
+
+import click
+
+import skyfleet
+from skyfleet.cli import options, output, session
+from skyfleet.client.api import Client
+from skyfleet.client.server import find_server, remote_endpoint
+from skyfleet.errors import NotFoundError, SkyfleetError
+from skyfleet.schemas.requests import Progress, Request, RequestStatus
+from skyfleet.standalone import launcher
+from skyfleet.standalone.home import Home
+
+# How many of the latest requests an id's first characters are looked for in.
+PREFIX_SEARCH = 5000
+
+
+@click.group()
+def api() -> None:
+    """Manage the server and its requests."""
+
+
+@api.command()
+@click.option("--host", default=launcher.DEFAULT_HOST, show_default=True, help="The address to listen on.")
+@click.option(
+    "--port", type=click.IntRange(1, 65535), help=f"By default {launcher.DEFAULT_PORT}, or a free one."
+)
+@click.option("--foreground", is_flag=True, help="Stay until the fleet stops; Ctrl-C stops it.")
+@options.refused("--deploy", is_flag=True)
+@options.refused("--enable-basic-auth", is_flag=True)
+def start(host: str, port: int | None, foreground: bool) -> None:
+    """Start the standalone fleet. Any command that needs it does this too."""
+    home = _standalone_home()
+    if running := launcher.find_running(home):
+        advice = " Stop it first to change its address." if port or host != launcher.DEFAULT_HOST else ""
+        click.echo(f"Skyfleet is already running at {running.endpoint}.{advice}")
+    else:
+        launcher.ensure_running(home, click.echo, host, port)
+    if foreground:
+        with contextlib.suppress(KeyboardInterrupt):
+            while launcher.find_running(home):
+                time.sleep(1)
+        launcher.stop(home)
+
+
+@api.command()
+def stop() -> None:
+    """Stop the standalone fleet. Clusters and their jobs keep running."""
+    stopped = launcher.stop(_standalone_home())
+    click.echo(
+        "Skyfleet is stopped. Clusters and their jobs keep running."
+        if stopped
+        else "Skyfleet is not running."
+    )
+
+
+@api.command()
+@options.output
+def info(output_format: str) -> None:
+    """Show which server this is, and who you are to it."""
+    client = session.connect()
+    facts = {
+        "endpoint": client.server.endpoint,
+        **client.info().model_dump(),
+        "client_version": skyfleet.__version__,
+    }
+    if output_format == "json":
+        click.echo(json.dumps(facts, indent=2))
+    else:
+        click.echo(
+            "\n".join(
+                f"{name.replace('_', ' ').capitalize() + ':':<16}{value}" for name, value in facts.items()
+            )
+        )
+
+
+@api.command()
+def token() -> None:
+    """Print your bearer token."""
+    click.echo(find_server(output.remark).token)
+
+
+@api.command()
+@click.argument("request_ids", nargs=-1)
+@click.option("--all-status", "-a", is_flag=True, help="Include finished requests.")
+@click.option("--limit", "-l", type=click.IntRange(1), default=50, show_default=True)
+@click.option("--cluster", "-c", type=options.NAME, help="Only this cluster's.")
+@options.all_users
+@options.verbose
+@options.output
+def status(
+    request_ids: Sequence[str],
+    all_status: bool,
+    limit: int,
+    cluster: str | None,
+    all_users: bool,
+    verbose: bool,
+    output_format: str,
+) -> None:
+    """List requests; by default your unfinished ones."""
+    client = session.connect()
+    named = [_find(client, request_id) for request_id in request_ids]
+    requests = named or list(client.requests(not all_status, all_users, cluster, limit))
+    if output_format == "json":
+        output.print_json(requests)
+    else:
+        empty = "No requests." if all_status else "No unfinished requests."
+        output.print_table([_row(request, verbose) for request in requests], empty)
+
+
+@api.command()
+@click.argument("request_id", required=False)
+@click.option("--server-logs", is_flag=True, help="Show the standalone services' logs instead.")
+@click.option("--tail", type=click.IntRange(0), default=0, help="Only the last N lines so far.")
+@click.option("--follow/--no-follow", default=True, help="Keep showing lines until the request ends.")
+@options.refused("--log-path", "-l")
+def logs(request_id: str | None, server_logs: bool, tail: int, follow: bool) -> None:
+    """Show a request's progress. Exits with 1 if it failed or was cancelled."""
+    if server_logs == bool(request_id):
+        raise click.UsageError("Give a request's id, or --server-logs.")
+    if request_id is None:
+        _show_server_logs(tail, follow)
+        return
+    client = session.connect()
+    request = _find(client, request_id)
+    so_far: list[Progress] = []
+    if tail:
+        client.follow(request.id, so_far.append, to_the_end=False)
+    skipped = iter(so_far[:-tail])
+    request = client.follow(
+        request.id, lambda line: None if next(skipped, None) else click.echo(line.text), follow
+    )
+    job = f" Job ID: {request.result.job_id}" if request.result and request.result.job_id else ""
+    click.echo(f"Request {request.status}" + (f": {request.error}" if request.error else f".{job}"))
+    sys.exit(request.status in (RequestStatus.FAILED, RequestStatus.CANCELLED))
+
+
+@api.command()
+@click.argument("request_ids", nargs=-1)
+@click.option("--all", "-a", "all_own", is_flag=True, help="All of your unfinished requests.")
+@click.option("--all-users", "-u", is_flag=True, help="Everyone's unfinished requests.")
+@options.yes
+def cancel(request_ids: Sequence[str], all_own: bool, all_users: bool, yes: bool) -> None:
+    """Cancel requests. A launch, start or exec is undone; any other that has started runs to its end."""
+    if bool(request_ids) == (all_own or all_users):
+        raise click.UsageError("Give requests' ids, or one of --all and --all-users.")
+    client = session.connect()
+    requests = [_find(client, request_id) for request_id in request_ids] or list(
+        client.requests(True, all_users)
+    )
+    if not requests:
+        click.echo("No unfinished requests.")
+    elif not request_ids:
+        session.confirm(f"Cancel {len(requests)} unfinished request{'s' * (len(requests) > 1)}?", yes)
+    for request in [client.cancel_request(request.id) for request in reversed(requests)]:
+        with session.progress():
+            ended = client.follow(request.id, lambda _: None)
+        outcome = (
+            "is cancelled"
+            if ended.status is RequestStatus.CANCELLED
+            else f"was past cancelling: {ended.status}"
+        )
+        click.echo(f"Request {ended.id} {outcome}.")
+
+
+def _standalone_home() -> Home:
+    if endpoint := remote_endpoint():
+        raise SkyfleetError(
+            f"SKYFLEET_ENDPOINT points at {endpoint}. Unset it to manage the fleet on this machine."
+        )
+    return Home.from_environment()
+
+
+def _find(client: Client, id_or_prefix: str) -> Request:
+    with contextlib.suppress(ValueError):
+        return client.request(UUID(id_or_prefix))
+    recent = client.requests(all_users=True, at_most=PREFIX_SEARCH)
+    found = [
+        request for request in recent if id_or_prefix and str(request.id).startswith(id_or_prefix.lower())
+    ]
+    if len(found) != 1:
+        raise NotFoundError(f"{len(found) or 'No'} requests have an id that starts with {id_or_prefix!r}.")
+    return found[0]
+
+
+def _row(request: Request, verbose: bool) -> dict[str, object]:
+    row: dict[str, object] = {
+        "ID": request.id,
+        "KIND": request.kind,
+        "CLUSTER": request.cluster_name,
+        "USER": request.user,
+        "CREATED": output.ago(request.created_at),
+        "STATUS": request.status,
+    }
+    return row | (
+        {"TOOK": output.duration(request.created_at, request.finished_at), "ERROR": request.error}
+        if verbose
+        else {}
+    )
+
+
+def _show_server_logs(tail: int, follow: bool) -> None:
+    with contextlib.ExitStack() as stack, contextlib.suppress(KeyboardInterrupt):
+        paths = sorted(_standalone_home().folder("logs").glob("*.log"))
+        files = {path.stem: stack.enter_context(path.open(errors="replace")) for path in paths}
+        while True:
+            for name, file in files.items():
+                for line in collections.deque(file, maxlen=tail or None):
+                    click.echo(f"{name}: {line.rstrip()}")
+            if not follow:
+                return
+            tail = 0
+            time.sleep(0.3)

@@ -1,0 +1,109 @@
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from skyfleet.cli import job_output, options, session
+from skyfleet.cli.output import remark, timestamp
+from skyfleet.client.api import Client
+from skyfleet.errors import NotFoundError, SkyfleetError
+from skyfleet.schemas.clusters import Cluster
+from skyfleet.schemas.jobs import Job, LogChunk
+
+TAIL_WHEN_FOLLOWING = 1000
+
+
+@click.command()
+@click.argument("name", metavar="CLUSTER", type=options.NAME)
+@click.argument("job_ids", nargs=-1, type=options.JOB_ID)
+@click.option("--follow/--no-follow", default=True, help="Keep showing output until the job ends.")
+@click.option(
+    "--tail", type=click.IntRange(0), help="Only the last N lines; 0 for all. Following starts at 1000."
+)
+@click.option("--raw", is_flag=True, help="The job's bytes alone, with no label before each line.")
+@click.option("--status", is_flag=True, help="Show only the status, and exit with 0, or 100 to 103.")
+@click.option("--sync-down", "-s", is_flag=True, help="Save the logs under ~/sky_logs, a file for each node.")
+@click.option("--provision", is_flag=True, help="Show how the cluster was last launched or started.")
+@options.refused("--worker", "-w")
+@options.refused("--hook")
+@options.refused("--autostop", is_flag=True)
+@options.config
+def logs(
+    name: str,
+    job_ids: Sequence[int],
+    follow: bool,
+    tail: int | None,
+    raw: bool,
+    status: bool,
+    sync_down: bool,
+    provision: bool,
+) -> None:
+    """Show a job's output; by default the latest job's. Logs outlive their cluster.
+
+    Exits with 0 if the job succeeded, 100 if it failed, 101 if it has not finished, 102 if there is no
+    such job and 103 if it was cancelled.
+    """
+    if status + sync_down + provision > 1:
+        raise click.UsageError("Use only one of --status, --sync-down and --provision.")
+    if len(job_ids) > (0 if provision else 1) and not sync_down:
+        raise click.UsageError(
+            "--provision takes no job." if provision else "Only --sync-down takes several jobs."
+        )
+    client = session.connect()
+    cluster = session.one_cluster(client, name)
+    if provision:
+        _show_provisioning(client, cluster, follow)
+        return
+    try:
+        jobs = [client.job(str(cluster.id), job_id) for job_id in job_ids] or _latest(client, cluster)
+    except NotFoundError as error:
+        remark(str(error))
+        sys.exit(job_output.NOT_FOUND)
+    if sync_down:
+        for job in jobs:
+            click.echo(f"Job {job.id} logs: {_download(client, cluster, job)}")
+    elif status:
+        click.echo(f"Job {jobs[0].id}: {jobs[0].status}")
+        sys.exit(job_output.exit_code(jobs[0].status))
+    else:
+        lines = tail if tail is not None else TAIL_WHEN_FOLLOWING if follow and not raw else 0
+        sys.exit(job_output.show_logs(client, cluster.name, str(cluster.id), jobs[0].id, follow, lines, raw))
+
+
+def _latest(client: Client, cluster: Cluster) -> list[Job]:
+    if jobs := client.jobs(str(cluster.id), all_users=True, at_most=1):
+        return jobs
+    raise NotFoundError(f"Cluster {cluster.name} has no jobs.")
+
+
+def _show_provisioning(client: Client, cluster: Cluster, follow: bool) -> None:
+    if cluster.provision_request_id:
+        request = client.follow(
+            cluster.provision_request_id,
+            lambda line: click.echo(f"{timestamp(line.at)}  {line.text}"),
+            follow,
+        )
+        if request.error:
+            click.echo(request.error)
+
+
+def _download(client: Client, cluster: Cluster, job: Job) -> Path:
+    # With the time in it, since a later cluster of the same name counts its jobs from 1 again.
+    folder = Path.home() / "sky_logs" / cluster.name / f"job-{job.id}-{job.submitted_at:%Y-%m-%d-%H-%M-%S}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with (folder / "run.log").open("wb") as everything:
+            printer = job_output.LogPrinter(everything, raw=False)
+
+            def save(chunk: LogChunk | None) -> None:
+                printer.write(chunk)
+                if chunk:
+                    with (folder / f"{chunk.stream}.log").open("ab" if chunk.offset else "wb") as file:
+                        file.write(chunk.data)
+
+            client.logs(str(cluster.id), job.id, save, follow=False)
+            printer.close()
+    except OSError as error:
+        raise SkyfleetError(f"Cannot write to {folder}: {error.strerror}.") from error
+    return folder

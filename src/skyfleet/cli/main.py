@@ -1,0 +1,67 @@
+import gc
+import importlib
+import sys
+from typing import Any
+
+import click
+
+import skyfleet
+from skyfleet.errors import SkyfleetError
+
+# Each command's module and summary, so that `--help` imports none of them.
+COMMANDS = {
+    "launch": ("submit", "Run a task on a new or existing cluster."),
+    "exec": ("submit", "Run a task on a cluster that is up, with no setup."),
+    "status": ("status", "List clusters."),
+    "events": ("status", "Show each change of a cluster's status, and why."),
+    "queue": ("jobs", "List a cluster's jobs."),
+    "logs": ("logs", "Show a job's output."),
+    "cancel": ("jobs", "Cancel jobs."),
+    "stop": ("lifecycle", "Stop clusters, keeping their disks."),
+    "start": ("lifecycle", "Start stopped clusters."),
+    "down": ("lifecycle", "Terminate clusters."),
+    "autostop": ("lifecycle", "Stop or terminate clusters once they are idle."),
+    "api": ("api", "Manage the server and its requests."),
+    "admin": ("admin", "Prepare a server's database."),
+    "service": ("service", "Run one of the fleet's services."),
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        gc.disable()  # imports make no garbage worth the search
+        module = importlib.import_module(f"skyfleet.cli.{COMMANDS[cmd_name][0]}")
+        gc.freeze()
+        gc.enable()
+        return next(
+            found
+            for found in vars(module).values()
+            if isinstance(found, click.Command) and found.name == cmd_name
+        )
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except SkyfleetError as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group("skyfleet", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(skyfleet.__version__, "-v", "--version", prog_name="skyfleet")
+def cli() -> None:
+    """Run AI workloads on the compute you have, from SkyPilot's task files."""
+
+
+def main() -> None:
+    # httpx would load its own command line, with rich and pygments: a tenth of our start-up time.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    cli(prog_name="skyfleet")

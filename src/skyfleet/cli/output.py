@@ -1,0 +1,70 @@
+"""Results go to standard output, and remarks to standard error."""
+
+import json
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+
+import click
+from pydantic import BaseModel
+
+_COLOURS = {
+    "green": {"UP", "RUNNING", "SUCCEEDED"},
+    "blue": {"INIT", "PENDING", "SETTING_UP", "WAITING"},
+    "yellow": {"STOPPED", "AUTOSTOPPING", "CANCELLED", "TERMINATED"},
+    "red": {"FAILED", "FAILED_SETUP", "FAILED_DRIVER"},
+}
+_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+
+
+def remark(text: str) -> None:
+    click.echo(text, err=True)
+
+
+def warn(text: str) -> None:
+    click.secho(f"Warning: {text}", fg="yellow", err=True)
+
+
+def print_json(items: Iterable[BaseModel]) -> None:
+    click.echo(json.dumps([item.model_dump(mode="json") for item in items], indent=2))
+
+
+def print_table(rows: Sequence[dict[str, object]], empty: str) -> None:
+    """Never wraps or cuts a cell, so that a name can be copied and a line can be searched."""
+    if not rows:
+        click.echo(empty)
+        return
+    headers = list(rows[0])
+    cells = [
+        headers,
+        *(["-" if value in (None, "") else str(value) for value in row.values()] for row in rows),
+    ]
+    widths = [max(len(line[column]) for line in cells) for column in range(len(headers))]
+    lines = []
+    for line in cells:
+        padded = [cell.ljust(width) for cell, width in zip(line, widths, strict=True)]
+        if "STATUS" in headers:
+            column = headers.index("STATUS")
+            colour = next((colour for colour, words in _COLOURS.items() if line[column] in words), None)
+            padded[column] = padded[column].replace(line[column], click.style(line[column], fg=colour))
+        lines.append("  ".join(padded).rstrip())
+    click.echo("\n".join(lines))
+
+
+def duration(start: datetime | None, end: datetime | None = None) -> str | None:
+    if start is None:
+        return None
+    seconds = max(0, int(((end or datetime.now(UTC)) - start).total_seconds()))
+    parts: list[str] = []
+    for unit, size in _UNITS:
+        count, seconds = divmod(seconds, size)
+        if count or parts:
+            parts.append(f"{count}{unit}")
+    return " ".join(parts[:2]) or "<1s"
+
+
+def ago(moment: datetime | None) -> str | None:
+    return f"{duration(moment)} ago" if moment else None
+
+
+def timestamp(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"

@@ -1,0 +1,103 @@
+"""`status` and `events`."""
+
+from collections.abc import Sequence
+
+import click
+
+from skyfleet.cli import options, output, session
+from skyfleet.client.api import Client
+from skyfleet.errors import SkyfleetError
+from skyfleet.schemas.clusters import Cluster, ClusterStatus, EndCause
+from skyfleet.schemas.requests import RefreshRequest, RequestKind
+
+
+@click.command()
+@click.argument("names", nargs=-1, metavar="[CLUSTER]...", type=options.NAME)
+@click.option("--refresh", "-r", is_flag=True, help="Ask the providers and agents first.")
+@click.option("--ip", is_flag=True, help="Print one cluster's head address.")
+@options.verbose
+@options.all_users
+@options.output
+@options.refused("--endpoints", is_flag=True)
+@options.refused("--endpoint")
+@options.accepted("--show-managed-jobs/--no-show-managed-jobs")
+@options.accepted("--show-services/--no-show-services")
+@options.accepted("--show-pools/--no-show-pools")
+@options.config
+def status(
+    names: Sequence[str], refresh: bool, ip: bool, verbose: bool, all_users: bool, output_format: str
+) -> None:
+    """List clusters, by name or glob. One that is not UP says why."""
+    client = session.connect()
+    if refresh:
+        _refresh(client, names, all_users)
+    clusters = session.find_clusters(client, names, all_users)
+    if ip:
+        if len(clusters) != 1 or clusters[0].status is not ClusterStatus.UP:
+            raise SkyfleetError("--ip needs exactly one cluster, and it must be UP.")
+        click.echo(clusters[0].node_ips[0])
+    elif output_format == "json":
+        output.print_json(clusters)
+    else:
+        with_reason = any(cluster.status_reason for cluster in clusters)
+        output.print_table(
+            [_row(cluster, verbose, all_users, with_reason) for cluster in clusters], "No clusters."
+        )
+
+
+@click.command()
+@click.argument("name", metavar="CLUSTER", type=options.NAME)
+@options.output
+def events(name: str, output_format: str) -> None:
+    """Show each change of a cluster's status, and why. Works after the cluster is gone."""
+    client = session.connect()
+    found = client.events(str(session.one_cluster(client, name).id))
+    if output_format == "json":
+        output.print_json(found)
+    else:
+        rows: list[dict[str, object]] = [
+            {"TIME": output.timestamp(event.at), "STATUS": event.status, "REASON": event.message}
+            for event in found
+        ]
+        output.print_table(rows, "No events.")
+
+
+def _refresh(client: Client, names: Sequence[str], all_users: bool) -> None:
+    body = RefreshRequest(names=list(names), all_users=all_users)
+    result = session.wait(client, client.submit(RequestKind.REFRESH, None, body))
+    for ended in result.ended:
+        how = (
+            "was terminated by autodown"
+            if ended.cause is EndCause.AUTODOWN
+            else "vanished: the provider has none of its nodes"
+        )
+        output.remark(f"Cluster {ended.name} {how}.")
+    for failure in result.failures:
+        output.warn(f"Could not refresh {failure.name}, so its last known status is shown: {failure.error}")
+    for orphan in result.orphans:
+        output.warn(
+            f"Machine {orphan} has this server's tag and no record, as after a restore. It was left alone."
+        )
+
+
+def _row(cluster: Cluster, verbose: bool, all_users: bool, with_reason: bool) -> dict[str, object]:
+    offer, autostop = cluster.offer, cluster.autostop
+    row: dict[str, object] = {"NAME": cluster.name}
+    if all_users or verbose:
+        row["USER"] = cluster.user
+    row |= {
+        "INFRA": offer and offer.infra,
+        "RESOURCES": offer and offer.describe(cluster.num_nodes),
+        "STATUS": cluster.status,
+        "AUTOSTOP": autostop and f"{autostop.idle_minutes}m" + " (down)" * autostop.down,
+        "LAUNCHED": output.ago(cluster.created_at),
+    }
+    if verbose:
+        row |= {
+            "IDLE": output.duration(cluster.idle_since),
+            "HEAD_IP": next(iter(cluster.node_ips), None),
+            "ID": cluster.id,
+        }
+    if with_reason:
+        row["REASON"] = cluster.status_reason
+    return row

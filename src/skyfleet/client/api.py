@@ -1,0 +1,138 @@
+"""A typed method for each route."""
+
+import itertools
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from typing import IO, Any, TypeVar
+from urllib.parse import quote
+from uuid import UUID
+
+from pydantic import BaseModel
+
+from skyfleet.client.server import Server
+from skyfleet.client.transport import Transport
+from skyfleet.schemas.clusters import Cluster, ClusterEvent
+from skyfleet.schemas.common import MAX_PAGE_SIZE, Page, Reply, ServerInfo
+from skyfleet.schemas.jobs import Job, LogChunk
+from skyfleet.schemas.requests import Progress, Request, RequestKind
+from skyfleet.schemas.uploads import Archive, MissingArchives, UploadPlan
+from skyfleet.task.model import REVEAL_SECRETS, Model
+
+Item = TypeVar("Item", bound=Reply)
+
+_JSON = {"Content-Type": "application/json"}
+
+
+class Client:
+    def __init__(self, server: Server) -> None:
+        self.server = server
+        self._transport = Transport(server.endpoint, server.token, is_local=server.is_standalone)
+
+    def info(self) -> ServerInfo:
+        return self._get(ServerInfo, "/v1/info")
+
+    def clusters(self, names: Sequence[str] = (), all_users: bool = False) -> list[Cluster]:
+        return list(self._list(Cluster, "/v1/clusters", name=list(names), all_users=all_users))
+
+    def cluster(self, name_or_id: str) -> Cluster:
+        return self._get(Cluster, _cluster_path(name_or_id))
+
+    def events(self, cluster: str) -> list[ClusterEvent]:
+        return list(self._list(ClusterEvent, f"{_cluster_path(cluster)}/events"))
+
+    def jobs(
+        self, cluster: str, all_users: bool = False, unfinished: bool = False, at_most: int | None = None
+    ) -> list[Job]:
+        return list(
+            self._list(
+                Job, f"{_cluster_path(cluster)}/jobs", at_most, all_users=all_users, unfinished=unfinished
+            )
+        )
+
+    def job(self, cluster: str, job_id: int) -> Job:
+        return self._get(Job, f"{_cluster_path(cluster)}/jobs/{job_id}")
+
+    def logs(
+        self,
+        cluster: str,
+        job_id: int,
+        on_chunk: Callable[[LogChunk | None], None],
+        follow: bool,
+        tail: int = 0,
+    ) -> Job:
+        """Calls back with None while the job is quiet. Returns the job as it stands at the end."""
+        path = f"{_cluster_path(cluster)}/jobs/{job_id}/logs"
+        for event in self._transport.events(path, {"follow": follow, "tail": tail}):
+            if event.event in ("log", "idle"):
+                on_chunk(LogChunk.model_validate_json(event.data) if event.event == "log" else None)
+        return Job.model_validate_json(event.data)
+
+    def submit(self, kind: RequestKind, cluster: str | None, body: BaseModel | None = None) -> Request:
+        path = f"{_cluster_path(cluster)}/{kind}" if cluster else f"/v1/{kind}"
+        content = (body or Model()).model_dump_json(context=REVEAL_SECRETS)
+        headers = {**_JSON, "Idempotency-Key": str(uuid.uuid4())}
+        return Request.model_validate_json(
+            self._transport.call("POST", path, lambda: content, headers=headers)
+        )
+
+    def follow(
+        self, request_id: UUID, on_progress: Callable[[Progress], None], to_the_end: bool = True
+    ) -> Request:
+        for event in self._transport.events(f"/v1/requests/{request_id}/stream", {"follow": to_the_end}):
+            if event.event == "progress":
+                on_progress(Progress.model_validate_json(event.data))
+        return Request.model_validate_json(event.data)
+
+    def request(self, request_id: UUID) -> Request:
+        return self._get(Request, f"/v1/requests/{request_id}")
+
+    def requests(
+        self,
+        unfinished: bool = False,
+        all_users: bool = False,
+        cluster: str | None = None,
+        at_most: int | None = None,
+    ) -> Iterator[Request]:
+        return self._list(
+            Request, "/v1/requests", at_most, unfinished=unfinished, all_users=all_users, cluster=cluster
+        )
+
+    def cancel_request(self, request_id: UUID) -> Request:
+        return Request.model_validate_json(self._transport.call("POST", f"/v1/requests/{request_id}/cancel"))
+
+    def missing_archives(self, archives: Sequence[Archive]) -> list[str]:
+        plan = UploadPlan(archives=list(archives)).model_dump_json()
+        reply = self._transport.call("POST", "/v1/uploads/missing", lambda: plan, headers=_JSON)
+        return MissingArchives.model_validate_json(reply).digests
+
+    def upload(self, digest: str, archive: IO[bytes]) -> None:
+        def rewound() -> IO[bytes]:
+            archive.seek(0)
+            return archive
+
+        self._transport.call(
+            "PUT", f"/v1/uploads/{digest}", rewound, headers={"Content-Type": "application/x-tar"}
+        )
+
+    def _get(self, shape: type[Item], path: str) -> Item:
+        return shape.model_validate_json(self._transport.call("GET", path))
+
+    def _list(
+        self, shape: type[Item], path: str, at_most: int | None = None, **filters: Any
+    ) -> Iterator[Item]:
+        def every_item() -> Iterator[Item]:
+            params = {name: value for name, value in filters.items() if value}
+            params["limit"] = min(at_most or MAX_PAGE_SIZE, MAX_PAGE_SIZE)
+            while True:
+                page = Page[shape].model_validate_json(self._transport.call("GET", path, params=params))  # type: ignore[valid-type]
+                yield from page.items
+                if page.next_cursor is None:
+                    return
+                params["cursor"] = page.next_cursor
+
+        return itertools.islice(every_item(), at_most)
+
+
+def _cluster_path(name_or_id: str) -> str:
+    # Dots too, or ".." would be a step up the path.
+    return "/v1/clusters/" + quote(name_or_id, safe="", errors="replace").replace(".", "%2E")

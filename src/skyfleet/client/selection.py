@@ -1,0 +1,99 @@
+"""Which of a folder's files are uploaded. This is the only matcher, and it has git's rules."""
+
+import os
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from skyfleet.errors import InvalidError
+
+
+@dataclass(frozen=True)
+class Entry:
+    # Within the upload.
+    name: str
+    path: Path
+    status: os.stat_result
+
+    @property
+    def size(self) -> int:
+        return self.status.st_size if stat.S_ISREG(self.status.st_mode) else 0
+
+
+@dataclass(frozen=True)
+class _Rules:
+    # With a closing slash.
+    folder: str
+    patterns: GitIgnoreSpec
+
+
+def select(root: Path) -> Iterator[Entry]:
+    """In a fixed order, folders first. Links are not followed, and sockets and the like are left out.
+
+    A `.skyignore` in the root replaces all of git's rules. Otherwise the `.gitignore` files apply, and the
+    repository's `.git/info/exclude`.
+    """
+    if (root / ".skyignore").is_file():
+        return _walk(root, "", _read(root, ".skyignore"), reads_gitignore=False)
+    return _walk(root, "", _inherited(root), reads_gitignore=True)
+
+
+def _walk(folder: Path, prefix: str, rules: list[_Rules], reads_gitignore: bool) -> Iterator[Entry]:
+    if reads_gitignore:
+        rules = rules + _read(folder, ".gitignore")
+    with os.scandir(folder) as listing:
+        found = sorted(listing, key=lambda item: item.name)
+    for item in found:
+        is_folder = item.is_dir(follow_symlinks=False)
+        # No .gitignore speaks for .git, which would be broken by losing its `logs` or `index`.
+        is_git = reads_gitignore and item.name == ".git"
+        if not (is_folder or item.is_symlink() or item.is_file()) or (
+            not is_git and _ignores(rules, item.path, is_folder)
+        ):
+            continue
+        yield Entry(prefix + item.name, Path(item.path), item.stat(follow_symlinks=False))
+        if is_folder:
+            yield from _walk(
+                Path(item.path),
+                f"{prefix}{item.name}/",
+                [] if is_git else rules,
+                reads_gitignore and not is_git,
+            )
+
+
+def _inherited(root: Path) -> list[_Rules]:
+    """The rules of the repository around `root`, unless they ignore it: naming a folder means wanting it."""
+    lineage = [root, *root.parents]
+    top = next((index for index, folder in enumerate(lineage) if (folder / ".git").exists()), None)
+    if top is None:
+        return []
+    rules = _read(lineage[top], ".git/info/exclude")
+    for index in range(top, 0, -1):
+        rules += _read(lineage[index], ".gitignore")
+        if _ignores(rules, str(lineage[index - 1]), is_folder=True):
+            return []
+    return rules
+
+
+def _ignores(rules: list[_Rules], path: str, is_folder: bool) -> bool:
+    for rule in reversed(rules):
+        verdict = rule.patterns.check_file(path.removeprefix(rule.folder) + "/" * is_folder).include
+        if verdict is not None:
+            return verdict
+    return False
+
+
+def _read(folder: Path, name: str) -> list[_Rules]:
+    path = folder / name
+    if not path.is_file():
+        return []
+    lines = path.read_text(encoding="utf-8-sig", errors="surrogateescape").splitlines()
+    if any("\0" in line for line in lines):
+        raise InvalidError(f"{path} is not UTF-8 text, so what it ignores cannot be told. Save it as UTF-8.")
+    try:
+        return [_Rules(f"{str(folder).rstrip('/')}/", GitIgnoreSpec.from_lines(lines))]
+    except ValueError as error:
+        raise InvalidError(f"{path}: {error}") from None

@@ -1,0 +1,43 @@
+"""Which server to talk to: the one that the environment names, or this user's standalone fleet."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from skyfleet.errors import SkyfleetError
+from skyfleet.standalone import launcher
+from skyfleet.standalone.home import Home
+
+
+@dataclass(frozen=True)
+class Server:
+    endpoint: str
+    token: str = field(repr=False)
+    is_standalone: bool
+
+
+def remote_endpoint() -> str | None:
+    return os.environ.get("SKYFLEET_ENDPOINT", "").strip() or None
+
+
+def find_server(say: Callable[[str], None]) -> Server:
+    """Starts the standalone fleet if need be, reporting through `say`."""
+    if (endpoint := remote_endpoint()) is None:
+        home = Home.from_environment()
+        running = launcher.ensure_running(home, say)
+        return Server(running.endpoint, home.credentials().token, is_standalone=True)
+    if not _is_http_url(endpoint):
+        raise SkyfleetError(f"SKYFLEET_ENDPOINT must look like https://host:port, and is {endpoint!r}.")
+    token = os.environ.get("SKYFLEET_TOKEN", "").strip()
+    if not (token and token.isascii() and token.isprintable()):
+        raise SkyfleetError("SKYFLEET_ENDPOINT is set, so SKYFLEET_TOKEN must hold a token for that server.")
+    return Server(endpoint, token, is_standalone=False)
+
+
+def _is_http_url(text: str) -> bool:
+    try:
+        url = urlsplit(text)
+        return url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+    except ValueError:
+        return False

@@ -1,0 +1,115 @@
+"""HTTP with the client's habits: problems become errors, and a server's restart is ridden out."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
+
+import httpx
+import tenacity
+from httpx_sse import EventSource, ServerSentEvent
+
+from skyfleet.errors import (
+    ConflictError,
+    InvalidError,
+    NotFoundError,
+    SkyfleetError,
+    TooLargeError,
+    TransientError,
+)
+
+TIMEOUT = httpx.Timeout(60, connect=5)
+# A server that has never answered is probably the wrong address; one that has is probably restarting.
+PATIENCE_AT_FIRST_SECONDS = 2
+PATIENCE_SECONDS = 60
+
+Value = TypeVar("Value")
+
+_ERRORS = {
+    404: NotFoundError,
+    409: ConflictError,
+    413: TooLargeError,
+    422: InvalidError,
+    502: TransientError,
+    503: TransientError,
+    504: TransientError,
+}
+
+
+class Transport:
+    def __init__(self, endpoint: str, token: str, *, is_local: bool = False) -> None:
+        self.endpoint = endpoint.rstrip("/")
+        self._patience = PATIENCE_AT_FIRST_SECONDS
+        self._http = httpx.Client(
+            base_url=self.endpoint,
+            headers={"Authorization": f"Bearer {token}"},
+            timeout=TIMEOUT,
+            # A proxy must not see the local token, and plain HTTP need not load certificates.
+            trust_env=not is_local,
+            verify=not is_local,
+        )
+
+    def call(self, method: str, path: str, content: Callable[[], Any] | None = None, **options: Any) -> bytes:
+        """The call must be safe to repeat. `content` gives the body afresh for each try."""
+
+        def attempt() -> bytes:
+            with self._as_our_errors():
+                body = content() if content else None
+                return self._checked(self._http.request(method, path, content=body, **options)).content
+
+        return self._patiently(attempt)
+
+    def events(self, path: str, params: Mapping[str, Any]) -> Iterator[ServerSentEvent]:
+        """Up to and including the `end` event, resuming where a broken connection left off."""
+        headers: dict[str, str] = {}
+
+        def open_stream() -> httpx.Response:
+            with self._as_our_errors():
+                request = self._http.build_request("GET", path, params=params, headers=headers)
+                return self._checked(self._http.send(request, stream=True))
+
+        failures = 0
+        while failures < 5:
+            failures += 1
+            with (
+                contextlib.closing(self._patiently(open_stream)) as response,
+                contextlib.suppress(httpx.TransportError),
+            ):
+                for event in EventSource(response).iter_sse():
+                    failures = 0
+                    if event.id:
+                        headers["Last-Event-ID"] = event.id
+                    yield event
+                    if event.event == "end":
+                        return
+            time.sleep(0.2 * failures)
+        raise SkyfleetError("The server keeps breaking off this stream. Its log has the reason.")
+
+    def _patiently(self, attempt: Callable[[], Value]) -> Value:
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(TransientError),
+            wait=tenacity.wait_exponential(multiplier=0.1, max=1),
+            stop=tenacity.stop_after_delay(self._patience) & tenacity.stop_after_attempt(2),
+            reraise=True,
+        )
+        return retrying(attempt)
+
+    @contextlib.contextmanager
+    def _as_our_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except httpx.TransportError as error:
+            raise TransientError(f"Cannot reach the server at {self.endpoint}: {error}") from error
+
+    def _checked(self, response: httpx.Response) -> httpx.Response:
+        self._patience = PATIENCE_SECONDS
+        if response.is_success:
+            return response
+        response.read()
+        if response.status_code == httpx.codes.UNAUTHORIZED:
+            raise SkyfleetError(f"The server at {self.endpoint} refused the token. Check SKYFLEET_TOKEN.")
+        is_problem = response.headers.get("content-type") == "application/problem+json"
+        detail = (
+            response.json()["detail"] if is_problem else f"{self.endpoint} answered {response.status_code}."
+        )
+        raise _ERRORS.get(response.status_code, SkyfleetError)(detail)

@@ -1,0 +1,1 @@
+"""What is known of a cluster, and what follows from it. Pure."""

@@ -1,0 +1,83 @@
+"""Calls a cluster's head agent through the status-refresher that owns its line."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+from uuid import UUID
+
+import grpc
+from opentelemetry.trace import SpanKind
+
+from skyfleet.errors import SkyfleetError, TransientError
+from skyfleet.nodes.channels import dial
+from skyfleet.platform import telemetry
+from skyfleet.platform.runtime import Runtime
+from skyfleet.platform.trust import Trust
+from skyfleet.platform.workflow import SupersededError
+from skyfleet.store import leases
+from skyfleet_proto import agent_pb2 as pb
+from skyfleet_proto.agent_pb2_grpc import AgentStub
+from skyfleet_proto.conventions import CLUSTER_HEADER, EPOCH_HEADER, TRACE_HEADER
+
+CALL_SECONDS = 10
+TRANSFER_SECONDS = 3600
+
+_TRANSIENT = (
+    grpc.StatusCode.UNAVAILABLE,
+    grpc.StatusCode.DEADLINE_EXCEEDED,
+    grpc.StatusCode.CANCELLED,
+    grpc.StatusCode.DATA_LOSS,
+    grpc.StatusCode.INTERNAL,
+)
+
+
+class AgentClient:
+    def __init__(self, runtime: Runtime, cluster_id: UUID, epoch: int | None = None) -> None:
+        with runtime.transaction() as session:
+            address = leases.line_address(session, cluster_id)
+        if address is None:
+            raise TransientError("no status-refresher holds a line to the cluster")
+        self._stub = _stub(runtime, address)
+        self._headers = {CLUSTER_HEADER: str(cluster_id)} | (
+            {} if epoch is None else {EPOCH_HEADER: str(epoch)}
+        )
+
+    def describe(self, timeout: float = CALL_SECONDS) -> pb.Report:
+        report: pb.Report = self._call("Describe", pb.Empty(), timeout)
+        return report
+
+    def submit(self, spec: pb.JobSpec) -> None:
+        self._call("Submit", spec)
+
+    def cancel(self, job_ids: Sequence[int]) -> None:
+        self._call("Cancel", pb.JobIds(ids=job_ids))
+
+    def set_autostop(self, policy: pb.AutostopRequest) -> None:
+        self._call("SetAutostop", policy)
+
+    def sync(self, mounts: Sequence[pb.Mount]) -> list[str]:
+        """Unpacks on every node, or returns the archives that must be sent first."""
+        return list(self._call("Sync", pb.SyncRequest(mounts=mounts), TRANSFER_SECONDS).missing)
+
+    def put_archive(self, chunks: Iterator[pb.ArchiveChunk]) -> None:
+        self._call("PutArchive", chunks, TRANSFER_SECONDS)
+
+    def tunnel(self, frames: Iterator[pb.TunnelFrame]) -> Iterator[pb.TunnelFrame]:
+        return self._stub.Tunnel(frames, metadata=tuple(self._headers.items()))
+
+    def _call(self, method: str, request: object, timeout: float = CALL_SECONDS) -> Any:
+        with telemetry.tracer.start_as_current_span(f"agent {method}", kind=SpanKind.CLIENT):
+            headers = {**self._headers, TRACE_HEADER: telemetry.current_traceparent() or ""}
+            try:
+                return getattr(self._stub, method)(request, timeout=timeout, metadata=tuple(headers.items()))
+            except grpc.RpcError as error:
+                if error.code() is grpc.StatusCode.ABORTED:
+                    raise SupersededError from error
+                if error.code() in _TRANSIENT:
+                    raise TransientError("the cluster's agent cannot be reached") from error
+                raise SkyfleetError(f"The cluster refused: {error.details()}") from error
+
+
+@functools.lru_cache(maxsize=64)
+def _stub(runtime: Runtime, address: str) -> AgentStub:
+    return AgentStub(dial(address, Trust.open(runtime.sealer, runtime.deployment.sealed_trust)))

@@ -1,0 +1,1 @@
+"""What every service stands on: settings, commands on Celery, locks, wake-ups, sealing, telemetry."""

@@ -1,0 +1,188 @@
+"""Advances one command: lock its lane, claim its row, and run steps until it is done or must wait."""
+
+from collections.abc import Callable, Mapping
+from datetime import datetime, timedelta
+from uuid import UUID
+
+import structlog
+from sqlalchemy import select
+from sqlalchemy.exc import InterfaceError, InternalError, OperationalError
+
+from skyfleet.errors import SkyfleetError, TransientError
+from skyfleet.platform import telemetry
+from skyfleet.platform.locks import Locks
+from skyfleet.platform.runtime import Runtime
+from skyfleet.platform.workflow import (
+    Again,
+    BackTo,
+    Done,
+    Outcome,
+    Step,
+    SupersededError,
+    Transaction,
+    Work,
+    Workflow,
+)
+from skyfleet.schemas.requests import RequestKind, RequestStatus
+from skyfleet.store import clusters, commands
+from skyfleet.store.database import now, signals
+from skyfleet.store.tables import Command
+
+# An error that nobody planned for is probably a bug, which more tries will not mend.
+UNEXPECTED_ERROR_TRIES = 3
+LONGEST_RETRY_SECONDS = 2.0
+
+log = structlog.get_logger()
+
+
+class Runner:
+    def __init__(
+        self,
+        runtime: Runtime,
+        workflows: Mapping[RequestKind, Workflow],
+        locks: Locks,
+        on_scheduled: Callable[[], None],
+    ) -> None:
+        self._runtime = runtime
+        self._workflows = workflows
+        self._locks = locks
+        self._on_scheduled = on_scheduled
+
+    def advance(self, command_id: UUID) -> None:
+        """A message may come twice, late, or for a command that waits its turn; then this does nothing."""
+        with self._runtime.transaction() as session:
+            lane = session.scalar(select(Command.lane).filter_by(id=command_id, finished_at=None))
+        if lane is None:
+            return
+        with self._locks.try_holding(lane) as held:
+            if not held:
+                return
+            if work := self._claim(command_id, lane):
+                self._run(work)
+        # Messages that met our lock were dropped, so the lane's next move is ours to announce.
+        with self._runtime.transaction() as session:
+            if head := commands.due_head_of(session, lane):
+                signals(session).commands.add(head)
+
+    def _claim(self, command_id: UUID, lane: str) -> Work | None:
+        with self._runtime.transaction() as session:
+            cluster_id = session.scalar(select(Command.cluster_id).filter_by(id=command_id))
+            cluster = clusters.lock(session, cluster_id) if cluster_id else None
+            command = commands.lock(session, command_id)
+            if command.cluster_id != cluster_id or commands.due_head_of(session, lane) != (
+                command.queue,
+                command_id,
+            ):
+                return None
+            command.claim += 1
+            command.status = RequestStatus.RUNNING
+            command.step = command.step or self._workflows[command.kind].steps[0].__name__
+            claimed = Transaction(session, command, None)
+            if cluster:
+                claimed.bind(cluster)
+            self._heed_cancellation(claimed)
+            return Work(self._runtime, claimed)
+
+    def _run(self, work: Work) -> None:
+        command = work.command
+        with (
+            telemetry.continue_trace(f"command {command.kind}", command.traceparent),
+            structlog.contextvars.bound_contextvars(request_id=str(command.id), cluster=command.cluster_name),
+        ):
+            try:
+                while work.command.status is RequestStatus.RUNNING:
+                    self._take_step(work)
+            except SupersededError:
+                log.warning("command_superseded", step=work.command.step)
+                return
+            if work.command.status is RequestStatus.WAITING:
+                self._on_scheduled()
+            else:
+                log.info("command_finished", kind=command.kind, status=work.command.status)
+
+    def _take_step(self, work: Work) -> None:
+        step, woken_at = self._step_of(work.command), work.command.due_at
+        outcome: Outcome = None
+        error = None
+        try:
+            with telemetry.tracer.start_as_current_span(step.__name__):
+                outcome = step(work)
+        except (SupersededError, OperationalError, InterfaceError, InternalError):
+            raise  # not ours any more, or Postgres is away: the row will be published again
+        except Exception as raised:
+            error = raised
+            if not isinstance(error, SkyfleetError):
+                log.exception("step_crashed", step=step.__name__)
+        with work.transaction() as transaction:
+            if error:
+                self._record_error(transaction, error, woken_at)
+            else:
+                self._record_outcome(transaction, outcome, woken_at)
+            self._heed_cancellation(transaction)
+
+    def _record_outcome(self, transaction: Transaction, outcome: Outcome, woken_at: datetime) -> None:
+        command = transaction.command
+        steps = self._steps_of(command)
+        following = steps[steps.index(self._step_of(command)) + 1 :]
+        if isinstance(outcome, Again):
+            _wait(transaction, outcome.seconds, woken_at)
+            command.tries += command.status is RequestStatus.WAITING
+        elif isinstance(outcome, BackTo):
+            command.step, command.tries = outcome.step.__name__, 0
+            _wait(transaction, outcome.seconds, command.due_at)
+        elif outcome is None and following:
+            command.step, command.tries = following[0].__name__, 0
+        elif command.outcome:
+            commands.finish(transaction.session, command, command.outcome)
+        else:
+            commands.finish(transaction.session, command, RequestStatus.SUCCEEDED, (outcome or Done()).result)
+
+    def _record_error(self, transaction: Transaction, error: Exception, woken_at: datetime) -> None:
+        command = transaction.command
+        if isinstance(error, SkyfleetError):
+            message = str(error)
+            allowed = self._runtime.settings.step_tries if isinstance(error, TransientError) else 1
+        else:
+            message = f"Internal error ({type(error).__name__}). Search the server's log for {command.id}."
+            allowed = UNEXPECTED_ERROR_TRIES
+        command.tries += 1
+        if command.tries < allowed:
+            if command.tries > 2:
+                transaction.say(f"Waiting: {message}")
+            _wait(transaction, min(0.05 * 2**command.tries, LONGEST_RETRY_SECONDS), woken_at)
+        elif command.outcome:
+            transaction.say(f"Could not finish cleaning up: {message}")
+            self._record_outcome(transaction, None, woken_at)
+        else:
+            command.error = message
+            self._begin_undo(transaction, RequestStatus.FAILED)
+
+    def _heed_cancellation(self, transaction: Transaction) -> None:
+        command = transaction.command
+        under_way = not command.status.is_final and command.outcome is None
+        if command.cancel_requested and under_way and self._workflows[command.kind].cancellable:
+            self._begin_undo(transaction, RequestStatus.CANCELLED)
+
+    def _begin_undo(self, transaction: Transaction, outcome: RequestStatus) -> None:
+        command = transaction.command
+        command.outcome = outcome
+        if undo := self._workflows[command.kind].undo:
+            command.status, command.step, command.tries = RequestStatus.RUNNING, undo[0].__name__, 0
+            command.due_at = now(transaction.session)
+        else:
+            commands.finish(transaction.session, command, outcome)
+
+    def _steps_of(self, command: Command) -> list[Step]:
+        workflow = self._workflows[command.kind]
+        return list(workflow.undo if command.outcome else workflow.steps)
+
+    def _step_of(self, command: Command) -> Step:
+        return next(step for step in self._steps_of(command) if step.__name__ == command.step)
+
+
+def _wait(transaction: Transaction, seconds: float, woken_at: datetime) -> None:
+    command = transaction.command
+    # If the time has moved, the command was woken while its step ran, and goes again at once.
+    if seconds and command.due_at == woken_at:
+        command.status = RequestStatus.WAITING
+        command.due_at = now(transaction.session) + timedelta(seconds=seconds)

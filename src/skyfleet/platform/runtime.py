@@ -1,0 +1,90 @@
+"""One process's connections to what the fleet shares."""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import celery
+import kombu.exceptions
+import redis
+import structlog
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+from sqlalchemy import select
+from sqlalchemy.exc import ProgrammingError
+from sqlalchemy.orm import Session
+
+from skyfleet.errors import SkyfleetError
+from skyfleet.platform import telemetry
+from skyfleet.platform.sealing import Sealer
+from skyfleet.platform.settings import Settings, load_settings
+from skyfleet.store import database
+from skyfleet.store.blobs import BlobStore, FolderBlobStore
+from skyfleet.store.tables import Deployment
+
+ADVANCE_TASK = "skyfleet.advance"
+WAKEUP_CHANNEL = "skyfleet:wakeups"
+REDIS_TIMEOUTS = {"socket_timeout": 5, "socket_connect_timeout": 2, "socket_keepalive": True}
+
+Value = TypeVar("Value")
+
+log = structlog.get_logger()
+
+
+class Runtime:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.engine = database.connect(settings.database_url.get_secret_value())
+        self.sealer = Sealer([key.get_secret_value() for key in settings.encryption_keys])
+        self.blobs: BlobStore = FolderBlobStore(settings.blob_folder)
+        redis_url = settings.redis_url.get_secret_value()
+        self.redis = redis.Redis.from_url(redis_url, retry=Retry(NoBackoff(), 1), **REDIS_TIMEOUTS)
+        self.celery = celery.Celery("skyfleet", broker=redis_url, set_as_current=False, fixups=[])
+        # A message is acknowledged on receipt, since Postgres recovers whatever a dead worker held.
+        self.celery.conf.update(
+            broker_transport_options={**REDIS_TIMEOUTS, "max_retries": 0},
+            broker_connection_retry_on_startup=True,
+            broker_connection_max_retries=None,
+            task_ignore_result=True,
+            task_publish_retry_policy={"max_retries": 1},
+            worker_prefetch_multiplier=1,
+            worker_enable_remote_control=False,
+        )
+
+    @classmethod
+    def for_service(cls, name: str) -> "Runtime":
+        runtime = cls(load_settings())
+        telemetry.configure(name)
+        log.info("service_started", deployment=str(runtime.deployment.id))
+        return runtime
+
+    @functools.cached_property
+    def deployment(self) -> Deployment:
+        with contextlib.suppress(ProgrammingError), self.transaction() as session:
+            return session.scalars(select(Deployment)).one()
+        raise SkyfleetError("The database is empty. Run 'skyfleet admin init' first.")
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[Session]:
+        """Keep it short, and make no network call inside it. Its signals go out if it commits."""
+        with Session(self.engine, expire_on_commit=False) as session, session.begin():
+            yield session
+        self.send(database.signals(session))
+
+    async def in_transaction(self, work: Callable[[Session], Value]) -> Value:
+        def run() -> Value:
+            with self.transaction() as session:
+                return work(session)
+
+        return await asyncio.to_thread(run)
+
+    def send(self, signals: database.Signals) -> None:
+        try:
+            for queue, command_id in signals.commands:
+                self.celery.send_task(ADVANCE_TASK, args=[str(command_id)], queue=queue, ignore_result=True)
+            if signals.topics:
+                self.redis.publish(WAKEUP_CHANNEL, " ".join(signals.topics))
+        except (redis.RedisError, kombu.exceptions.OperationalError) as error:
+            log.warning("signal_lost", error=str(error))

@@ -1,0 +1,55 @@
+"""Hints that a row has changed, over one Redis subscription for the whole process.
+
+A hint can be lost, so whoever waits for one also gives up after a while and reads the row anyway.
+"""
+
+import asyncio
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterator
+
+import redis.asyncio
+
+from skyfleet.platform.runtime import WAKEUP_CHANNEL
+from skyfleet.platform.settings import Settings
+
+
+class Subscription:
+    def __init__(self) -> None:
+        self.woken = asyncio.Event()
+
+    async def wait(self, at_most_seconds: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(at_most_seconds):
+                await self.woken.wait()
+        self.woken.clear()
+
+
+class Wakeups:
+    def __init__(self, settings: Settings) -> None:
+        self._url = settings.redis_url.get_secret_value()
+        self._subscriptions: defaultdict[str, set[Subscription]] = defaultdict(set)
+
+    @contextlib.contextmanager
+    def subscribe(self, topic: str) -> Iterator[Subscription]:
+        """Subscribe before reading the row, to miss no change."""
+        subscription = Subscription()
+        self._subscriptions[topic].add(subscription)
+        try:
+            yield subscription
+        finally:
+            self._subscriptions[topic].discard(subscription)
+            if not self._subscriptions[topic]:
+                del self._subscriptions[topic]
+
+    async def listen(self) -> None:
+        while True:
+            client = redis.asyncio.Redis.from_url(self._url, socket_keepalive=True, socket_timeout=None)
+            with contextlib.suppress(redis.RedisError, OSError):
+                async with client, client.pubsub(ignore_subscribe_messages=True) as channel:
+                    await channel.subscribe(WAKEUP_CHANNEL)
+                    async for message in channel.listen():
+                        for topic in message["data"].decode().split():
+                            for subscription in self._subscriptions.get(topic, ()):
+                                subscription.woken.set()
+            await asyncio.sleep(0.5)

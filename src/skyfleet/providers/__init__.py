@@ -1,0 +1,1 @@
+"""The provider protocol, and a folder for each provider."""

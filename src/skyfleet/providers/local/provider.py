@@ -1,0 +1,174 @@
+import asyncio
+import contextlib
+import fcntl
+import math
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+
+import tenacity
+
+from skyfleet.errors import TransientError
+from skyfleet.lifecycle.reports import Node
+from skyfleet.placement.choice import LOCAL, is_within, memory_gb
+from skyfleet.providers.errors import DeniedError, NoOfferError, OutOfCapacityError
+from skyfleet.providers.local import machine
+from skyfleet.providers.local.node import LocalNode, kill_processes
+from skyfleet.providers.protocol import LaunchOrder
+from skyfleet.schemas.clusters import Offer
+from skyfleet.task.model import Resources
+from skyfleet.task.units import Amount, parse_cpus, parse_memory
+
+MAX_NODES = 64
+LOCK_SECONDS = 10
+
+
+class LocalProvider:
+    """GPUs are exclusive. CPUs and memory are checked against the machine, and then shared."""
+
+    display_name = "Local"
+
+    def __init__(self, deployment_id: UUID, config: Mapping[str, Any]) -> None:
+        self._base = Path(config["folder"])
+        self._root = self._base / deployment_id.hex
+
+    def offers(self, resources: Resources, num_nodes: int) -> list[Offer]:
+        if num_nodes > MAX_NODES:
+            raise NoOfferError(f"a local cluster has at most {MAX_NODES} nodes")
+        cpus = _size(parse_cpus(resources.cpus) if resources.cpus else None, machine.cpus(), "CPUs")
+        memory = parse_memory(resources.memory) if resources.memory else None
+        if memory and memory.per_cpu:
+            memory = Amount(memory_gb(memory, cpus))
+        offer = Offer(
+            cloud=LOCAL,
+            cpus=cpus,
+            memory_gb=_size(memory, machine.memory_gb(), "GB of memory"),
+            accelerators=dict(
+                _gpu_offer(*wanted, num_nodes) for wanted in (resources.accelerators or {}).items()
+            ),
+        )
+        if not is_within(resources.infra, offer):
+            raise NoOfferError("it has no regions or zones")
+        return [offer]
+
+    def check_mounts(self, paths: Sequence[str]) -> None:
+        for path in paths:
+            if path.startswith("/") and not machine.has_mount_namespaces():
+                raise DeniedError(
+                    f"Cannot mount {path} on local: this system gives no private mount namespaces, and "
+                    f"writing there would change the machine's own files. Mount it at ~{path} instead."
+                )
+
+    def launch(self, order: LaunchOrder) -> list[Node]:
+        with self._exclusively():
+            addresses = {node.ip for node in self.observe()}
+            nodes = [LocalNode.of(self._root, order, index) for index in range(order.num_nodes)]
+            for node in nodes:
+                if not node.exists:
+                    address = machine.unused_address(addresses)
+                    addresses.add(address)
+                    node.create(order, address)
+            # A node that was stopped on purpose is left so, in case this call is a stale repeat.
+            self._boot([node for node in nodes if not (node.folder / "stopped").exists()])
+        return self.observe(order.attempt_id)
+
+    def observe(self, attempt_id: UUID | None = None) -> list[Node]:
+        try:
+            nodes = [(node, node.observe()) for node in LocalNode.all_in(self._root, attempt_id)]
+        except OSError as error:
+            raise TransientError(f"cannot list {self._root}: {error.strerror}") from error
+        return [seen for node, seen in nodes if not seen.detail or node.folder.exists()]
+
+    def terminate(self, attempt_id: UUID) -> None:
+        with self._exclusively():
+            nodes = self._halt(attempt_id)
+        for node in nodes:
+            node.delete()
+
+    def stop(self, attempt_id: UUID) -> None:
+        with self._exclusively():
+            self._halt(attempt_id)
+
+    def start(self, attempt_id: UUID) -> None:
+        with self._exclusively():
+            nodes = LocalNode.all_in(self._root, attempt_id)
+            # Jobs can outlive a node whose first process was killed.
+            kill_processes(attempt_id, spared=[node for node in nodes if node.is_running()])
+            self._boot(nodes)
+
+    @contextlib.asynccontextmanager
+    async def connect(self, node: Node) -> AsyncIterator[str]:
+        # gRPC would back off, and notice a booting agent up to a second late.
+        waiting = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception_type(ConnectionError),
+            wait=tenacity.wait_exponential(multiplier=0.01, exp_base=1.1, max=0.5),
+        )
+        async for attempt in waiting:
+            with attempt:
+                _, probe = await asyncio.open_connection(node.ip, node.agent_port)
+                probe.close()
+        yield f"{node.ip}:{node.agent_port}"
+
+    def _halt(self, attempt_id: UUID) -> list[LocalNode]:
+        nodes = LocalNode.all_in(self._root, attempt_id)
+        for node in nodes:
+            with contextlib.suppress(OSError):  # a full disk must not keep a node running
+                (node.folder / "stopped").touch()
+        kill_processes(attempt_id)
+        return nodes
+
+    def _boot(self, nodes: Sequence[LocalNode]) -> None:
+        """Boots none unless each gets its GPUs."""
+        wanted = {node: node.record().accelerators for node in nodes if not node.is_running()}
+        free = self._free_gpus() if any(wanted.values()) else []
+        assigned: dict[LocalNode, list[str]] = {node: [] for node in wanted}
+        for node, accelerators in wanted.items():
+            for name, count in accelerators.items():
+                chosen = [gpu for gpu in free if gpu.is_a(name)][: math.ceil(count)]
+                if len(chosen) < count:
+                    raise OutOfCapacityError(f"other local clusters hold the {name} GPUs; stop or down one")
+                free = [gpu for gpu in free if gpu not in chosen]
+                assigned[node] += [gpu.index for gpu in chosen]
+        for node, gpus in assigned.items():
+            node.boot(gpus)
+
+    def _free_gpus(self) -> list[machine.Gpu]:
+        """Counts every deployment that keeps its nodes in this folder."""
+        nodes = [node for root in self._base.iterdir() if root.is_dir() for node in LocalNode.all_in(root)]
+        held = {index for node in nodes for index in node.observe().gpus}
+        return [gpu for gpu in machine.gpus() if gpu.index not in held]
+
+    @contextlib.contextmanager
+    def _exclusively(self) -> Iterator[None]:
+        self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        waiting = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(BlockingIOError),
+            wait=tenacity.wait_fixed(0.01),
+            stop=tenacity.stop_after_delay(LOCK_SECONDS),
+        )
+        with (self._base / "allocation.lock").open("wb") as lock:
+            try:
+                waiting(fcntl.flock, lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except tenacity.RetryError:
+                raise TransientError("another process is holding the local provider's lock") from None
+            yield
+
+
+def _size(wanted: Amount | None, present: float, unit: str) -> float:
+    if wanted and wanted.value > present:
+        raise NoOfferError(f"the task asks for {wanted} {unit}, and this machine has {Amount(present)}")
+    return present if wanted is None or wanted.at_least else wanted.value
+
+
+def _gpu_offer(name: str, count: float, num_nodes: int) -> tuple[str, float]:
+    """A node gets whole GPUs; its jobs may share them."""
+    gpus = machine.gpus()
+    whole = math.ceil(count)
+    if sum(gpu.is_a(name) for gpu in gpus) < whole * num_nodes:
+        present = ", ".join(f"{model}:{n}" for model, n in Counter(gpu.names[0] for gpu in gpus).items())
+        raise NoOfferError(
+            f"the task needs {whole * num_nodes} x {name}, and this machine has {present or 'no GPU'}"
+        )
+    return next(known for gpu in gpus for known in gpu.names if known.upper() == name.upper()), whole

@@ -1,0 +1,35 @@
+from typing import Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+MAX_PAGE_SIZE = 1000
+
+Item = TypeVar("Item")
+
+
+class Reply(BaseModel):
+    """Ignores fields that it does not know, so that a client can read a later server's replies."""
+
+    model_config = ConfigDict(defer_build=True, from_attributes=True)
+
+
+class Page(Reply, Generic[Item]):
+    """Pass `next_cursor` as `cursor` for more, until it is null. A page before the last may be short."""
+
+    items: list[Item]
+    next_cursor: str | None
+
+
+class Problem(Reply):
+    """An error, as in RFC 9457."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+
+
+class ServerInfo(Reply):
+    version: str
+    user: str
+    workspace: str

@@ -1,0 +1,1 @@
+"""The whole fleet on one machine, under SKYFLEET_HOME."""

@@ -1,0 +1,50 @@
+"""Immutable blobs: uploads and log segments."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import IO, Protocol
+from uuid import UUID
+
+
+class BlobStore(Protocol):
+    def put(self, key: str, content: IO[bytes]) -> None:
+        """Durable on return, and never seen in part."""
+
+    def open(self, key: str) -> IO[bytes]: ...
+
+
+def upload_key(workspace_id: UUID, digest: str) -> str:
+    return f"uploads/{workspace_id}/{digest}"
+
+
+def segment_key(workspace_id: UUID, job_id: UUID, stream: str, offset: int, size: int) -> str:
+    # With the size in it, a stale owner that cuts the stream elsewhere cannot replace an indexed blob.
+    return f"logs/{workspace_id}/{job_id}/{stream}/{offset:015d}+{size}"
+
+
+class FolderBlobStore:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def put(self, key: str, content: IO[bytes]) -> None:
+        path = self._folder / key
+        path.parent.mkdir(parents=True, exist_ok=True)
+        descriptor, staged = tempfile.mkstemp(dir=path.parent, prefix=".")
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                shutil.copyfileobj(content, file)
+                file.flush()
+                os.fsync(descriptor)
+            Path(staged).replace(path)
+        finally:
+            Path(staged).unlink(missing_ok=True)
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+    def open(self, key: str) -> IO[bytes]:
+        return (self._folder / key).open("rb")

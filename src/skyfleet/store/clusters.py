@@ -1,0 +1,127 @@
+"""Clusters as rows. Whoever changes what a status follows from calls `restate`, under the row's lock."""
+
+import contextlib
+from collections.abc import Sequence
+from datetime import datetime
+from uuid import UUID
+
+from sqlalchemy import Select, func, select, update
+from sqlalchemy.orm import Session
+
+from skyfleet.errors import NotFoundError
+from skyfleet.lifecycle.reports import Node, NodeState
+from skyfleet.lifecycle.status import Status, derive_status
+from skyfleet.schemas.clusters import ClusterStatus, EndCause
+from skyfleet.schemas.jobs import JobStatus
+from skyfleet.store import commands, jobs
+from skyfleet.store.database import next_epoch, now, signals
+from skyfleet.store.tables import Attempt, Cluster, ClusterEvent
+
+LINES_TOPIC = "lines"
+
+
+def live_in(workspace_id: UUID, owner_id: UUID | None = None) -> Select[Cluster]:
+    query = select(Cluster).where(Cluster.workspace_id == workspace_id, Cluster.ended_at.is_(None))
+    return query.where(Cluster.owner_id == owner_id) if owner_id else query
+
+
+def live_id(session: Session, workspace_id: UUID, name: str) -> UUID | None:
+    return session.scalar(live_in(workspace_id).filter_by(name=name).with_only_columns(Cluster.id))
+
+
+def not_found(name: str | None) -> NotFoundError:
+    return NotFoundError(f"Cluster {name} not found.")
+
+
+def look_up(session: Session, workspace_id: UUID, name_or_id: str) -> Cluster:
+    """A name means the latest cluster that had it, ended or not."""
+    in_workspace = select(Cluster).filter_by(workspace_id=workspace_id)
+    cluster = session.scalar(in_workspace.filter_by(name=name_or_id).order_by(Cluster.seq.desc()).limit(1))
+    with contextlib.suppress(ValueError):
+        cluster = cluster or session.scalar(in_workspace.filter_by(id=UUID(name_or_id)))
+    if cluster is None:
+        raise not_found(name_or_id)
+    return cluster
+
+
+def lock(session: Session, cluster_id: UUID) -> Cluster:
+    return session.get_one(
+        Cluster, cluster_id, with_for_update={"key_share": True, "of": Cluster}, populate_existing=True
+    )
+
+
+def head_of(nodes: Sequence[Node]) -> Node | None:
+    """The head node, if it is running."""
+    return next((node for node in nodes if node.index == 0 and node.state is NodeState.RUNNING), None)
+
+
+def record_nodes(
+    session: Session, cluster: Cluster, nodes: Sequence[Node], seen_at: datetime | None = None
+) -> None:
+    cluster.nodes_seen_at = seen_at or now(session)
+    if list(nodes) == cluster.nodes:
+        return
+    if head_of(nodes) != head_of(cluster.nodes):
+        cluster.agent = None
+    cluster.nodes = list(nodes)
+    cluster.needs_line = head_of(nodes) is not None
+    # A line starts by telling the head who its members are, so new members need a new line.
+    drop_line(session, cluster)
+
+
+def drop_line(session: Session, cluster: Cluster) -> None:
+    cluster.line_owner_id = None
+    cluster.line_epoch = next_epoch(cluster.line_epoch)
+    signals(session).topics.add(LINES_TOPIC)
+
+
+def restate(session: Session, cluster: Cluster) -> None:
+    if cluster.ended_at:
+        return
+    autodown = cluster.autostop is not None and cluster.autostop.down
+    derived = derive_status(cluster.activity, cluster.num_nodes, cluster.nodes, cluster.agent, autodown)
+    if derived.end_cause:
+        end(session, cluster, derived.end_cause, derived.reason)
+        return
+    _set_status(session, cluster, derived)
+    head_is_off = all(node.index != 0 or node.state is NodeState.STOPPED for node in cluster.nodes)
+    if head_is_off and cluster.activity is None:
+        jobs.presume_ended(
+            session, cluster.id, JobStatus.FAILED_DRIVER, "the head node stopped; outcome unknown"
+        )
+
+
+def end(session: Session, cluster: Cluster, cause: EndCause, reason: str | None) -> None:
+    """Frees the name. Any machine that is left is the reaper's."""
+    if cluster.ended_at:
+        return
+    finish_attempt(session, cluster)
+    cluster.ended_at, cluster.end_cause, cluster.activity = now(session), cause, None
+    cluster.end_unreported = cause in (EndCause.AUTODOWN, EndCause.VANISHED)
+    cluster.needs_line = False
+    drop_line(session, cluster)
+    _set_status(session, cluster, Status(ClusterStatus.TERMINATED, reason))
+    if cause in (EndCause.DOWN, EndCause.LAUNCH_UNDONE):
+        jobs.presume_ended(session, cluster.id, JobStatus.CANCELLED, "the cluster was terminated")
+    else:
+        jobs.presume_ended(
+            session, cluster.id, JobStatus.FAILED_DRIVER, "the cluster is gone; outcome unknown"
+        )
+    commands.wake_for_cluster(session, cluster.id)
+
+
+def finish_attempt(session: Session, cluster: Cluster, *, released: bool = False) -> None:
+    statement = update(Attempt).filter_by(id=cluster.attempt_id, finished_at=None)
+    session.execute(statement.values(finished_at=func.now(), released=released))
+
+
+def add_event(session: Session, cluster: Cluster, message: str | None) -> None:
+    session.add(
+        ClusterEvent(**cluster.tenancy, cluster_id=cluster.id, status=cluster.status, message=message)
+    )
+
+
+def _set_status(session: Session, cluster: Cluster, derived: Status) -> None:
+    if (derived.status, derived.reason) != (cluster.status, cluster.status_reason):
+        cluster.status, cluster.status_reason = derived.status, derived.reason
+        add_event(session, cluster, derived.reason)

@@ -1,0 +1,168 @@
+"""Commands as rows: filing, ordering, waking and ending them.
+
+Where a transaction locks both, it takes the cluster's row before the command's.
+"""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+from uuid import UUID, uuid4
+
+from sqlalchemy import and_, exists, func, or_, select, update
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.orm import Session, aliased
+
+from skyfleet.errors import InvalidError, NotFoundError
+from skyfleet.schemas.requests import RequestKind, RequestStatus, Result
+from skyfleet.store.database import now, signals
+from skyfleet.store.tables import Command, CommandMessage
+
+PROVISIONER = "provisioner"
+STATUS_REFRESHER = "status-refresher"
+
+# These change no cluster, so they need not wait behind one that does.
+_OWN_LANE = (RequestKind.PLAN, RequestKind.CANCEL, RequestKind.REFRESH)
+
+_unfinished = Command.finished_at.is_(None)
+
+
+def topic(command_id: UUID) -> str:
+    return f"request:{command_id}"
+
+
+def holds_cluster(command: Command) -> bool:
+    return command.kind not in _OWN_LANE
+
+
+def lane_of(workspace_id: UUID, cluster_name: str | None) -> str:
+    # By name, so that `down x; launch x; exec x` means what it says even when none waits for the last.
+    return f"{workspace_id}/{cluster_name}"
+
+
+def file(
+    session: Session,
+    tenancy: dict[str, UUID],
+    kind: RequestKind,
+    cluster_name: str | None,
+    body: dict[str, Any],
+    **columns: Any,
+) -> Command | None:
+    """None if its idempotency key has been used."""
+    command_id = uuid4()
+    lane = str(command_id) if kind in _OWN_LANE else lane_of(tenancy["workspace_id"], cluster_name)
+    # Held to the commit, so that a lane's order by `seq` is the order in which its rows appear.
+    session.execute(select(func.pg_advisory_xact_lock(func.hashtextextended(lane, 0))))
+    queue = STATUS_REFRESHER if kind is RequestKind.REFRESH else PROVISIONER
+    values = {
+        "id": command_id,
+        "kind": kind,
+        "queue": queue,
+        "lane": lane,
+        "cluster_name": cluster_name,
+        "body": body,
+    }
+    statement = insert(Command).values(**tenancy, **values, **columns).on_conflict_do_nothing()
+    command = session.scalar(statement.returning(Command))
+    if command:
+        signals(session).commands.add((queue, command_id))
+    return command
+
+
+def replay(session: Session, tenancy: dict[str, UUID], key: str | None, fingerprint: str) -> Command | None:
+    """The command that this idempotency key was first used for."""
+    command = session.scalar(select(Command).filter_by(**tenancy, idempotency_key=key)) if key else None
+    if command and command.fingerprint != fingerprint:
+        raise InvalidError("This Idempotency-Key was used for a different request.")
+    return command
+
+
+def get(session: Session, workspace_id: UUID, command_id: UUID) -> Command:
+    command = session.scalar(select(Command).filter_by(id=command_id, workspace_id=workspace_id))
+    if command is None:
+        raise NotFoundError(f"Request {command_id} not found.")
+    return command
+
+
+def lock(session: Session, command_id: UUID) -> Command:
+    return session.get_one(
+        Command, command_id, with_for_update={"key_share": True, "of": Command}, populate_existing=True
+    )
+
+
+def unfinished_in(session: Session, lane: str, kinds: Sequence[RequestKind]) -> Sequence[UUID]:
+    query = select(Command.id).where(Command.lane == lane, _unfinished, Command.kind.in_(kinds))
+    return session.scalars(query.order_by(Command.seq)).all()
+
+
+def due_head_of(session: Session, lane: str) -> tuple[str, UUID] | None:
+    """The queue and id of the lane's first unfinished command, if its time has come."""
+    query = select(Command.queue, Command.id, Command.due_at <= func.clock_timestamp())
+    head = session.execute(
+        query.where(Command.lane == lane, _unfinished).order_by(Command.seq).limit(1)
+    ).first()
+    return (head[0], head[1]) if head and head[2] else None
+
+
+def publish_due(session: Session, queue: str, resend_after: timedelta) -> timedelta | None:
+    """Signals what has come due, and again what was signalled a while ago. Returns the time to the next."""
+    earlier = aliased(Command)
+    waits_its_turn = exists().where(
+        earlier.lane == Command.lane, earlier.finished_at.is_(None), earlier.seq < Command.seq
+    )
+    ours = and_(Command.queue == queue, _unfinished)
+    unsent = or_(Command.published_at < Command.due_at, Command.published_at < func.now() - resend_after)
+    due = select(Command.id).where(ours, Command.due_at <= func.now(), unsent, ~waits_its_turn)
+    batch = (
+        due.order_by(Command.due_at).limit(1000).with_for_update(key_share=True, skip_locked=True, of=Command)
+    )
+    statement = (
+        update(Command).where(Command.id.in_(batch)).values(published_at=func.now()).returning(Command.id)
+    )
+    signals(session).commands.update((queue, command_id) for command_id in session.scalars(statement))
+    upcoming = select(func.min(Command.due_at), func.now()).where(ours, Command.due_at > func.now())
+    next_due, moment = session.execute(upcoming).one()
+    return next_due - moment if next_due else None
+
+
+def wake_for_cluster(session: Session, cluster_id: UUID) -> None:
+    """Something that this cluster's commands may be waiting for has happened."""
+    started = Command.status.in_([RequestStatus.RUNNING, RequestStatus.WAITING])
+    statement = update(Command).where(Command.cluster_id == cluster_id, _unfinished, started)
+    moment = func.clock_timestamp()
+    woken = statement.values(due_at=moment, published_at=moment).returning(Command.queue, Command.id)
+    signals(session).commands.update((queue, command_id) for queue, command_id in session.execute(woken))
+
+
+def cancel(session: Session, command_id: UUID) -> Command:
+    """One that has started is only flagged: a worker must undo what it has done."""
+    command = lock(session, command_id)
+    if command.status.is_final:
+        return command
+    command.cancel_requested = True
+    command.due_at = now(session)
+    if command.status is RequestStatus.PENDING:
+        finish(session, command, RequestStatus.CANCELLED)
+    if head := due_head_of(session, command.lane):
+        signals(session).commands.add(head)
+    return command
+
+
+def say(session: Session, command: Command, text: str) -> None:
+    """Adds a line of progress, unless it repeats the last, as a repeated step's would."""
+    if text != command.last_message:
+        command.last_message = text
+        session.add(CommandMessage(**command.tenancy, command_id=command.id, text=text))
+        signals(session).topics.add(topic(command.id))
+
+
+def messages_after(session: Session, command_id: UUID, seq: int) -> Sequence[CommandMessage]:
+    query = select(CommandMessage).where(CommandMessage.command_id == command_id, CommandMessage.seq > seq)
+    return session.scalars(query.order_by(CommandMessage.seq)).all()
+
+
+def finish(session: Session, command: Command, status: RequestStatus, result: Result | None = None) -> None:
+    command.status = status
+    command.result = result
+    command.finished_at = now(session)
+    command.sealed_secrets = None
+    signals(session).topics.add(topic(command.id))

@@ -1,0 +1,57 @@
+"""Which status-refresher holds which cluster's line, and watches which account.
+
+A replica renews one row of its own, whatever it holds. Deleting that row frees all of it.
+"""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from uuid import UUID
+
+from sqlalchemy import delete, func, select, update
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.orm import Session
+
+from skyfleet.store.database import next_epoch
+from skyfleet.store.tables import Account, Cluster, Replica
+
+# Small, so that replicas that wake together share what is free.
+CLAIM_BATCH = 100
+
+
+def renew(session: Session, replica_id: UUID, address: str, lease: timedelta) -> None:
+    expires_at = func.now() + lease
+    statement = insert(Replica).values(id=replica_id, address=address, expires_at=expires_at)
+    session.execute(
+        statement.on_conflict_do_update(index_elements=[Replica.id], set_={"expires_at": expires_at})
+    )
+
+
+def evict_expired(session: Session) -> None:
+    session.execute(delete(Replica).where(Replica.expires_at < func.now()))
+
+
+def resign(session: Session, replica_id: UUID) -> None:
+    session.execute(delete(Replica).filter_by(id=replica_id))
+
+
+def claim_lines(session: Session, replica_id: UUID) -> dict[UUID, int]:
+    """Takes some free lines, and returns the epoch of each that this replica now holds."""
+    free = select(Cluster).where(Cluster.needs_line, Cluster.line_owner_id.is_(None)).limit(CLAIM_BATCH)
+    for cluster in session.scalars(free.with_for_update(key_share=True, skip_locked=True, of=Cluster)):
+        cluster.line_owner_id, cluster.line_epoch = replica_id, next_epoch(cluster.line_epoch)
+    held = select(Cluster.id, Cluster.line_epoch).where(
+        Cluster.needs_line, Cluster.line_owner_id == replica_id
+    )
+    return dict(session.execute(held).all())
+
+
+def claim_accounts(session: Session, replica_id: UUID) -> Sequence[UUID]:
+    free = select(Account.id).filter_by(watcher_id=None).with_for_update(key_share=True, skip_locked=True)
+    session.execute(
+        update(Account).where(Account.id.in_(free.limit(CLAIM_BATCH))).values(watcher_id=replica_id)
+    )
+    return session.scalars(select(Account.id).filter_by(watcher_id=replica_id)).all()
+
+
+def line_address(session: Session, cluster_id: UUID) -> str | None:
+    return session.scalar(select(Replica.address).join(Cluster).where(Cluster.id == cluster_id))

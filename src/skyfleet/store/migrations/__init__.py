@@ -1,0 +1,1 @@
+"""Alembic's scripts. `migrate` brings a database up to date."""

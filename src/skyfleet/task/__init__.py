@@ -1,0 +1,1 @@
+"""Task files: models, units and parsing. Nothing here reaches a server."""
