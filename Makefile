@@ -1,9 +1,10 @@
 SOURCES := src agent proto services
 BIN := .venv/bin
 UV := $(shell command -v uv || echo .tools/bin/uv)
+SYSTEM_PYTHON ?= /usr/bin/python3
 PROTO_OUT ?= proto
 
-.PHONY: install demo test test-infra lint proto bench
+.PHONY: install engines demo test test-infra lint proto bench
 
 install: $(UV)
 	$(UV) sync --locked --quiet
@@ -19,11 +20,20 @@ demo: install
 	$(BIN)/skyfleet down --yes skyfleet-demo
 	@echo "The fleet is still running: try '$(BIN)/skyfleet logs skyfleet-demo', or end it with '$(BIN)/skyfleet api stop'."
 
-test: install
+# Postgres and Redis for the tests: the machine's, or conda-forge's under .tools.
+engines: install
+	$(BIN)/python -m tests.beds.engines
+
+test: engines
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/infra
 
-test-infra: install
-	UV=$(abspath $(UV)) $(BIN)/pytest tests/infra
+# Needs root. It runs the built wheel, installed outside the checkout where any user can read it.
+test-infra: engines
+	set -e; place=$$(mktemp -d); trap 'rm -rf "$$place"' EXIT; chmod 755 "$$place"; \
+	$(UV) build --quiet --wheel --out-dir "$$place"; \
+	$(UV) venv --quiet --python $(SYSTEM_PYTHON) "$$place/venv"; \
+	$(UV) pip install --quiet --link-mode copy --python "$$place/venv" "$$place"/*.whl; \
+	INSTALLED_SKYFLEET="$$place/venv/bin/skyfleet" $(BIN)/pytest tests/infra
 
 lint: install
 	$(BIN)/ruff check .
@@ -36,5 +46,5 @@ proto:
 		--python_out=$(PROTO_OUT) --grpc_python_out=$(PROTO_OUT) \
 		--mypy_out=quiet:$(PROTO_OUT) --mypy_grpc_out=quiet:$(PROTO_OUT) proto/skyfleet_proto/*.proto
 
-bench: install
+bench: engines
 	$(BIN)/python -m benchmarks.standalone

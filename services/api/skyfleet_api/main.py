@@ -16,10 +16,9 @@ from skyfleet.platform.wakeups import Wakeups
 from skyfleet.schemas.common import ServerInfo
 from skyfleet_api import problems
 from skyfleet_api.access import CallerDep, RequireToken, RuntimeDep
+from skyfleet_api.body_limit import LimitBodies
 from skyfleet_api.live_tail import LiveTail
 from skyfleet_api.routes import clusters, commands, jobs, requests, uploads
-
-MAX_JSON_BYTES = 8 * 2**20
 
 
 def create_app(runtime: Runtime) -> FastAPI:
@@ -36,7 +35,6 @@ def create_app(runtime: Runtime) -> FastAPI:
         # Those pages load scripts from a CDN.
         docs_url=None,
         redoc_url=None,
-        max_body_size=MAX_JSON_BYTES,
         generate_unique_id_function=lambda route: route.name,
         # Its logs would quote invalid input, which may be a secret.
         telemetry={"logs": False, "metrics": False, "operation_spans": False},
@@ -44,6 +42,7 @@ def create_app(runtime: Runtime) -> FastAPI:
     app.state.runtime = runtime
     app.state.wakeups = Wakeups(runtime.settings)
     app.state.live_tail = LiveTail(runtime)
+    app.add_middleware(LimitBodies)
     app.add_middleware(RequireToken, runtime=runtime)
     problems.install(app)
     app.get("/healthz")(health)
@@ -82,7 +81,7 @@ def serve() -> None:
         timeout_graceful_shutdown=1,
     )
     # Pydantic says this of FastAPI's own body field when a model is built on first use, as ours are.
-    warnings.filterwarnings("ignore", "The 'alias' attribute with value 'body'")
+    warnings.filterwarnings("ignore", "The 'alias' attribute")
     gc.freeze()
     inherited = None if settings.api_socket_fd is None else [socket.socket(fileno=settings.api_socket_fd)]
     uvicorn.Server(config).run(inherited)

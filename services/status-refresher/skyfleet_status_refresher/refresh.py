@@ -47,7 +47,7 @@ def refresh(work: Work) -> Outcome:
             failures = findings.failures
             result.orphans += [node.id for node in findings.orphans]
         except Exception as error:
-            log.exception("survey_failed", account=str(account_id))
+            log.warning("survey_failed", account=str(account_id), exc_info=True)
             reason = str(error) if isinstance(error, SkyfleetError) else "the provider could not be asked"
             failures = {cluster.id: reason for cluster in live if cluster.account_id == account_id}
         result.failures += [

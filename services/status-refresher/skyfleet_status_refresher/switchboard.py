@@ -11,6 +11,7 @@ import structlog
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
+from skyfleet.errors import SkyfleetError
 from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.wakeups import Wakeups
 from skyfleet.store import leases
@@ -92,6 +93,8 @@ class Switchboard:
             self._surveyed_at[account_id] = time.monotonic()
             try:
                 await asyncio.to_thread(survey, self._runtime, account_id)
+            except SkyfleetError as error:
+                log.warning("survey_failed", account=str(account_id), error=str(error))
             except Exception:
-                log.exception("survey_failed", account=str(account_id))
+                log.exception("survey_crashed", account=str(account_id))
         del self._surveys[account_id]

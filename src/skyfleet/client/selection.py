@@ -1,8 +1,9 @@
 """Which of a folder's files are uploaded. This is the only matcher, and it has git's rules."""
 
 import os
+import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,11 +24,28 @@ class Entry:
         return self.status.st_size if stat.S_ISREG(self.status.st_mode) else 0
 
 
-@dataclass(frozen=True)
 class _Rules:
-    # With a closing slash.
-    folder: str
-    patterns: GitIgnoreSpec
+    """One ignore file.
+
+    In git a pattern speaks only of the path that it matches, while pathspec's also match all that is
+    inside, which goes wrong beside `!`. Ending both pattern and path with a mark leaves it just the path.
+    """
+
+    _MARK = "\x01"
+
+    def __init__(self, folder: Path, lines: list[str]) -> None:
+        self._prefix = f"{str(folder).rstrip('/')}/"
+        patterns = [re.sub(r"(?<!\\) +$", "", line) for line in lines if line.strip("!/ ")]
+        self._for_folders = self._compile(pattern.removesuffix("/") for pattern in patterns)
+        self._for_files = self._compile(pattern for pattern in patterns if not pattern.endswith("/"))
+
+    def ignores(self, path: str, is_folder: bool) -> bool | None:
+        """None if no pattern matches."""
+        patterns = self._for_folders if is_folder else self._for_files
+        return patterns.check_file(path.removeprefix(self._prefix) + self._MARK).include
+
+    def _compile(self, patterns: Iterable[str]) -> GitIgnoreSpec:
+        return GitIgnoreSpec.from_lines(p + "/*" * p.endswith("/**") + self._MARK for p in patterns)
 
 
 def select(root: Path) -> Iterator[Entry]:
@@ -80,8 +98,7 @@ def _inherited(root: Path) -> list[_Rules]:
 
 def _ignores(rules: list[_Rules], path: str, is_folder: bool) -> bool:
     for rule in reversed(rules):
-        verdict = rule.patterns.check_file(path.removeprefix(rule.folder) + "/" * is_folder).include
-        if verdict is not None:
+        if (verdict := rule.ignores(path, is_folder)) is not None:
             return verdict
     return False
 
@@ -94,6 +111,6 @@ def _read(folder: Path, name: str) -> list[_Rules]:
     if any("\0" in line for line in lines):
         raise InvalidError(f"{path} is not UTF-8 text, so what it ignores cannot be told. Save it as UTF-8.")
     try:
-        return [_Rules(f"{str(folder).rstrip('/')}/", GitIgnoreSpec.from_lines(lines))]
+        return [_Rules(folder, lines)]
     except ValueError as error:
         raise InvalidError(f"{path}: {error}") from None

@@ -50,6 +50,7 @@ class Runtime:
             task_ignore_result=True,
             task_publish_retry_policy={"max_retries": 1},
             worker_prefetch_multiplier=1,
+            worker_cancel_long_running_tasks_on_connection_loss=True,
             worker_enable_remote_control=False,
         )
 

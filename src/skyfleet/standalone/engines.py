@@ -71,13 +71,12 @@ def _install(home: Home, package: str, program: str, say: Callable[[str], None])
     channel = os.environ.get("SKYFLEET_CONDA_CHANNEL") or "conda-forge"
 
     async def install() -> None:
-        say(f"Found no suitable {program}; installing {package} from {channel} into {prefix}.")
+        say(f"No suitable {program} here; installing {package} from {channel} in {prefix}.")
         gateway = rattler.Gateway(cache_dir=cache)
         virtual = rattler.VirtualPackage.detect()
         records = await rattler.solve([channel], [package], gateway=gateway, virtual_packages=virtual)
-        say(
-            f"Downloading {len(records)} packages, {sum(record.size or 0 for record in records) / 1e6:.0f} MB."
-        )
+        megabytes = sum(record.size or 0 for record in records) / 1e6
+        say(f"Downloading {len(records)} packages, {megabytes:.0f} MB.")
         await rattler.install(
             records, prefix, cache_dir=cache, execute_link_scripts=False, show_progress=True
         )
@@ -88,7 +87,7 @@ def _install(home: Home, package: str, program: str, say: Callable[[str], None])
     except Exception as error:
         raise SkyfleetError(
             f"Could not install {package} from {channel}: {error}\n"
-            f"Check the network, or install it yourself so that {program} is on the PATH."
+            f"Check the network, or put {program} on the PATH yourself."
         ) from error
     (prefix / "installed").touch()
     shutil.rmtree(cache, ignore_errors=True)

@@ -57,6 +57,8 @@ def _syntax_problem(name: str, error: yaml.MarkedYAMLError) -> Problem:
     mark = error.problem_mark
     if "'\\t'" in problem:
         advice = "indent with spaces, not tabs"
+    elif "alias" in problem or "the tag" in problem:
+        problem, advice = "YAML gives * and ! a meaning at the start of a value", "put the value in quotes"
     elif "mapping values" in problem:
         advice = "check the indentation; a value with ': ' in it needs quotes, or a block that starts with |"
     else:

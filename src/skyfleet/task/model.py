@@ -130,7 +130,7 @@ class Resources(Model):
             raise ValueError("a choice of accelerators is not supported yet; name one, such as A100:8")
         return dict([units.parse_accelerator(str(choices[0]))])
 
-    @field_validator("autostop", mode="plain", json_schema_input_type=Autostop | bool | int | str | None)
+    @field_validator("autostop", mode="before", json_schema_input_type=Autostop | bool | int | str | None)
     @classmethod
     def _any_autostop(cls, value: Any) -> Autostop | Literal[False] | None:
         if value is None or value is False:

@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import dataclass
 
-_NUMBER = r"(\d+\.?\d*|\.\d+)"
+_NUMBER = r"((?:\d+\.?\d*|\.\d+)(?:e-\d+)?)"
 _GB_PER_UNIT = {"k": 2.0**-20, "m": 2.0**-10, "g": 1.0, "t": 2.0**10, "p": 2.0**20}
 _MINUTES_PER_UNIT = {"": 1, "m": 1, "h": 60, "d": 24 * 60, "w": 7 * 24 * 60}
 

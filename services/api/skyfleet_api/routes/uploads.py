@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request
 
 from skyfleet.errors import InvalidError, TooLargeError
 from skyfleet.platform.runtime import Runtime
-from skyfleet.schemas.uploads import MAX_UPLOAD_BYTES, Digest, MissingArchives, UploadPlan
+from skyfleet.schemas.uploads import Digest, MissingArchives, UploadPlan
 from skyfleet.store import uploads
 from skyfleet.store.blobs import upload_key
 from skyfleet.store.identity import Caller
@@ -31,7 +31,7 @@ def find_missing(runtime: RuntimeDep, caller: CallerDep, plan: UploadPlan) -> Mi
     return MissingArchives(digests=[digest for digest in digests if digest not in present])
 
 
-@router.put("/{digest}", status_code=204, max_body_size=MAX_UPLOAD_BYTES, openapi_extra=_TAR_BODY)
+@router.put("/{digest}", status_code=204, openapi_extra=_TAR_BODY)
 async def upload(runtime: RuntimeDep, caller: CallerDep, request: Request, digest: Digest) -> None:
     require_within_limit(runtime, int(request.headers.get("content-length", 0)))
     received = hashlib.sha256()

@@ -142,18 +142,20 @@ class LocalProvider:
 
     @contextlib.contextmanager
     def _exclusively(self) -> Iterator[None]:
-        self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
         waiting = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(BlockingIOError),
             wait=tenacity.wait_fixed(0.01),
             stop=tenacity.stop_after_delay(LOCK_SECONDS),
         )
-        with (self._base / "allocation.lock").open("wb") as lock:
-            try:
+        try:
+            self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with (self._base / "allocation.lock").open("wb") as lock:
                 waiting(fcntl.flock, lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except tenacity.RetryError:
-                raise TransientError("another process is holding the local provider's lock") from None
-            yield
+                yield
+        except tenacity.RetryError:
+            raise TransientError("another process is holding the local provider's lock") from None
+        except OSError as error:
+            raise TransientError(f"the local provider failed: {error}") from error
 
 
 def _size(wanted: Amount | None, present: float, unit: str) -> float:

@@ -1,0 +1,53 @@
+"""Runs the real `skyfleet` command."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+SKYFLEET = str(Path(sys.executable).with_name("skyfleet"))
+
+
+def clean_environment():
+    return {name: value for name, value in os.environ.items() if not name.startswith(("SKYFLEET_", "OTEL_"))}
+
+
+@dataclass
+class Ran:
+    code: int
+    raw: bytes
+    err: str
+
+    @property
+    def out(self):
+        return self.raw.decode(errors="replace")
+
+
+class Cli:
+    def __init__(self, environment, program=SKYFLEET, **options):
+        self.environment = environment
+        self._program = program
+        self._options = options
+
+    def __call__(self, *arguments, expect=0, env=None, input=b"", **options):
+        done = subprocess.run(
+            [self._program, *map(str, arguments)],
+            env=self.environment | (env or {}),
+            input=input,
+            capture_output=True,
+            timeout=120,
+            **self._options | options,
+        )
+        ran = Ran(done.returncode, done.stdout, done.stderr.decode(errors="replace"))
+        assert "Traceback" not in ran.err, ran.err
+        assert expect in (None, ran.code), f"exit {ran.code}\n{ran.out[-3000:]}\n{ran.err}"
+        return ran
+
+    def json(self, *arguments):
+        return json.loads(self(*arguments, "-o", "json").out)
+
+    def spawn(self, *arguments, **options):
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **self._options, **options}
+        return subprocess.Popen([self._program, *map(str, arguments)], env=self.environment, **options)

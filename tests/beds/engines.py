@@ -1,0 +1,84 @@
+"""Postgres and Redis, started as standalone starts them. Run as a module, this installs what is missing."""
+
+import functools
+import os
+import socket
+from pathlib import Path
+
+import psycopg
+import redis
+
+from skyfleet.standalone import postgres, redis_server
+from skyfleet.standalone.children import Children
+from skyfleet.standalone.engines import find_or_install
+from skyfleet.standalone.home import Home
+from tests.beds.waiting import eventually
+
+REPOSITORY = Path(__file__).parents[2]
+TOOLS = Home(REPOSITORY / ".tools")
+PASSWORD = "test-password"
+
+
+@functools.cache
+def engines():
+    def refuse_to_download(_message):
+        raise RuntimeError("Postgres or Redis is missing; run 'make engines'")
+
+    return find_or_install(TOOLS, refuse_to_download)
+
+
+def path_with_engines():
+    return os.pathsep.join([str(engines().postgres.parent), str(engines().redis.parent), os.environ["PATH"]])
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+class Postgres:
+    def __init__(self, folder):
+        self._home = Home(folder)
+        self._port = free_port()
+        self._databases = 0
+        self.start()
+
+    def start(self):
+        self._children = Children(self._home)
+        self._children.start(postgres.prepare(self._home, engines().postgres, self._port, PASSWORD))
+        eventually(
+            lambda: psycopg.connect(self._url("postgres")).close() is None, ignoring=psycopg.OperationalError
+        )
+
+    def stop(self):
+        self._children.stop(["postgres"])
+
+    def new_database(self):
+        self._databases += 1
+        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE fleet{self._databases}")
+        return self._url(f"fleet{self._databases}")
+
+    def _url(self, database):
+        return postgres.url(self._port, PASSWORD).replace("/postgres?", f"/{database}?")
+
+
+class Redis:
+    def __init__(self, folder):
+        self._home = Home(folder)
+        self._port = free_port()
+        self.url = redis_server.url(self._port, PASSWORD)
+        self.client = redis.Redis.from_url(self.url)
+        self.start()
+
+    def start(self):
+        self._children = Children(self._home)
+        self._children.start(redis_server.prepare(self._home, engines().redis, self._port, PASSWORD))
+        eventually(self.client.ping, ignoring=redis.ConnectionError)
+
+    def stop(self):
+        self._children.stop(["redis"])
+
+
+if __name__ == "__main__":
+    find_or_install(TOOLS, print)

@@ -1,0 +1,208 @@
+"""A fleet of real processes, each started by `skyfleet service NAME`, on its own database and Redis."""
+
+import contextlib
+import os
+import secrets
+import signal
+import subprocess
+import uuid
+
+import httpx
+import psycopg
+from cryptography.fernet import Fernet
+
+from skyfleet.client.api import Client
+from skyfleet.client.server import Server
+from skyfleet.platform.runtime import Runtime
+from skyfleet.platform.settings import Settings
+from skyfleet.providers.local.node import kill_processes
+from skyfleet.schemas.requests import ExecRequest, LaunchRequest, RequestKind
+from skyfleet.task.model import TaskSpec
+from tests.beds.cli import SKYFLEET, Cli, clean_environment
+from tests.beds.engines import Redis, free_port
+from tests.beds.processes import node_processes
+from tests.beds.waiting import eventually
+
+SERVICES = ("api", "provisioner", "status-refresher")
+
+# No GPU is at hand, so this answers the provider's one query as the driver's tool does.
+NVIDIA_SMI = """#!/bin/sh
+[ "$*" = "--query-gpu=index,name,memory.total --format=csv,noheader,nounits" ] || exit 2
+for index in 0 1 2 3; do echo "$index, NVIDIA H100 80GB HBM3, 81559"; done
+echo "4, Tesla T4, 15360"
+"""
+
+
+class Fleet:
+    def __init__(self, folder, postgres, **settings):
+        self.folder = folder
+        self.redis = Redis(folder / "redis")
+        self.database_url = postgres.new_database()
+        self.token = secrets.token_hex(20)
+        self.processes = {name: [] for name in SERVICES}
+        (folder / "bin").mkdir()
+        (folder / "bin/nvidia-smi").write_text(NVIDIA_SMI)
+        (folder / "bin/nvidia-smi").chmod(0o755)
+        self.settings = {
+            "database_url": self.database_url,
+            "redis_url": self.redis.url,
+            "encryption_keys": Fernet.generate_key().decode(),
+            "blob_folder": folder / "blobs",
+            "api_port": free_port(),
+            "survey_seconds": 0.5,
+            **settings,
+        }
+        self.environment = clean_environment() | {
+            f"SKYFLEET_{name.upper()}": str(value) for name, value in self.settings.items()
+        }
+        self.environment["PATH"] = f"{folder / 'bin'}:{os.environ['PATH']}"
+        self.endpoint = f"http://127.0.0.1:{self.settings['api_port']}"
+        self.runtime = Runtime(Settings(**self.settings))
+        self.enrol("alice", "default", self.token)
+        self.cli = self.cli_for(self.token)
+        self.client = Client(Server(self.endpoint, self.token, is_standalone=True))
+        self.http = self.http_for(self.token)
+
+    def enrol(self, user, workspace, token, local=True):
+        nodes = ["--local-nodes", self.folder / "nodes"] if local else []
+        init = ["admin", "init", "--user", user, "--workspace", workspace, *nodes]
+        Cli(self.environment)(*init, env={"SKYFLEET_ADMIN_TOKEN": token})
+
+    def cli_for(self, token):
+        home = self.folder / "user"
+        home.mkdir(exist_ok=True)
+        remote = {
+            "SKYFLEET_ENDPOINT": self.endpoint,
+            "SKYFLEET_TOKEN": token,
+            "HOME": str(home),
+            "NO_PROXY": "*",
+        }
+        return Cli(clean_environment() | remote)
+
+    def http_for(self, token):
+        headers = {"Authorization": f"Bearer {token}"}
+        return httpx.Client(base_url=self.endpoint, headers=headers, trust_env=False, timeout=60)
+
+    def start(self, *names):
+        for name in names:
+            with (self.folder / f"{name}.log").open("ab") as log:
+                process = subprocess.Popen(
+                    [SKYFLEET, "service", name], env=self.environment, stdout=log, stderr=log
+                )
+            self.processes[name].append(process)
+        if "api" in names:
+            eventually(lambda: self.http.get("/healthz").is_success, ignoring=httpx.TransportError)
+
+    def kill(self, *names):
+        for name in names:
+            while self.processes[name]:
+                process = self.processes[name].pop()
+                process.kill()
+                process.wait()
+
+    def restore(self):
+        """One live process for each service, whatever a test did to them."""
+        for name, processes in self.processes.items():
+            if len(processes) != 1 or processes[0].poll() is not None:
+                self.kill(name)
+                self.start(name)
+            self.processes[name][0].send_signal(signal.SIGCONT)
+
+    def close(self):
+        self.kill(*SERVICES)
+        for (attempt_id,) in self.sql("SELECT id FROM attempts"):
+            kill_processes(attempt_id)
+        self.runtime.engine.dispose()
+        self.redis.stop()
+
+    def log(self, name):
+        return (self.folder / f"{name}.log").read_text()
+
+    def sql(self, query, *parameters):
+        with psycopg.connect(self.database_url, autocommit=True) as connection:
+            cursor = connection.execute(query, parameters or None)
+            return cursor.fetchall() if cursor.description else []
+
+    def submit(self, kind, name, **task):
+        shape = LaunchRequest if kind == "launch" else ExecRequest
+        return self.client.submit(RequestKind(kind), name, shape(task=TaskSpec(**task)))
+
+    def wait(self, request):
+        return self.client.follow(request.id, lambda _: None)
+
+    def do(self, kind, name, body=None):
+        request = self.wait(self.client.submit(RequestKind(kind), name, body))
+        assert request.status == "SUCCEEDED", request.error
+        return request.result
+
+    def launch(self, name, **task):
+        return self.do("launch", name, LaunchRequest(task=TaskSpec(**task))).job_id
+
+    def exec(self, name, run, **task):
+        return self.do("exec", name, ExecRequest(task=TaskSpec(run=run, **task))).job_id
+
+    def logs(self, name, job_id, follow=True):
+        """The job, and the bytes of each of its streams."""
+        streams = {}
+
+        def collect(chunk):
+            if chunk:
+                assert chunk.offset == len(streams.setdefault(chunk.stream, bytearray()))
+                streams[chunk.stream] += chunk.data
+
+        return self.client.logs(name, job_id, collect, follow), {k: bytes(v) for k, v in streams.items()}
+
+    def output(self, name, run, **task):
+        job, streams = self.logs(name, self.exec(name, run, **task))
+        assert job.status == "SUCCEEDED", streams
+        return streams.get("0-head", b"").decode()
+
+    def await_output(self, name, job_id, text, stream="0-head"):
+        eventually(lambda: text.encode() in self.logs(name, job_id, follow=False)[1].get(stream, b""))
+
+    def await_status(self, name, status, reason=""):
+        def reached():
+            cluster = self.client.cluster(name)
+            return cluster.status == status and reason in (cluster.status_reason or "") and cluster
+
+        return eventually(reached)
+
+    def job_statuses(self, name):
+        return [job.status for job in reversed(self.client.jobs(name))]
+
+    def nodes(self, name):
+        """The folders of every cluster that has had this name, in node order."""
+        ids = [cluster_id.hex for (cluster_id,) in self.sql("SELECT id FROM clusters WHERE name = %s", name)]
+        return sorted(path for cluster_id in ids for path in self.folder.glob(f"nodes/*/{cluster_id}-*"))
+
+    def assert_nothing_left(self, name):
+        ids = [cluster_id.hex for (cluster_id,) in self.sql("SELECT id FROM clusters WHERE name = %s", name)]
+        eventually(lambda: not self.nodes(name) and not any(map(node_processes, ids)))
+        assert self.client.clusters([name]) == []
+        assert (
+            self.sql("SELECT kind FROM commands WHERE cluster_name = %s AND finished_at IS NULL", name) == []
+        )
+
+    @contextlib.contextmanager
+    def pause_before(self, step):
+        """Holds a worker as it records that a command has reached this step: the last step's effect is
+        done, and Postgres does not know. Yields a function that waits for a worker to get there."""
+        key = uuid.uuid4().int % 2**31
+        self.sql(f"""
+            CREATE FUNCTION pause_{key}() RETURNS trigger LANGUAGE plpgsql AS
+                'BEGIN PERFORM pg_advisory_xact_lock_shared({key}); RETURN NEW; END';
+            CREATE TRIGGER pause_{key} BEFORE UPDATE ON commands FOR EACH ROW
+                WHEN ({_reaches("NEW", step)} AND NOT {_reaches("OLD", step)}) EXECUTE FUNCTION pause_{key}()
+        """)
+        waiting = "SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND objid = %s AND NOT granted"
+        with psycopg.connect(self.database_url, autocommit=True) as holder:
+            holder.execute("SELECT pg_advisory_lock(%s)", [key])
+            yield lambda: eventually(lambda: self.sql(waiting, key))
+
+
+def _reaches(row, step):
+    return (
+        f"({row}.status = 'SUCCEEDED')"
+        if step == "the end"
+        else f"({row}.step IS NOT DISTINCT FROM '{step}')"
+    )

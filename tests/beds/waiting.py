@@ -1,0 +1,14 @@
+import time
+
+
+def eventually(condition, *, seconds=45, ignoring=()):
+    """Returns the condition's first true value. The limit is for failing, and is not a speed target."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            if last := condition():
+                return last
+        except ignoring as error:
+            last = error
+        assert time.monotonic() < deadline, f"still {last!r} after {seconds} s"
+        time.sleep(0.05)

@@ -1,0 +1,63 @@
+import contextlib
+import uuid
+
+import pytest
+
+from skyfleet.nodes.channels import agent_config
+from skyfleet.platform.trust import Trust
+from skyfleet.providers.local.provider import LocalProvider
+from skyfleet.providers.protocol import LaunchOrder
+from skyfleet.task.model import Resources
+from tests.beds.waiting import eventually
+
+
+@contextlib.contextmanager
+def unrecorded_node(fleet, deployment_id):
+    provider = LocalProvider(deployment_id, {"folder": fleet.folder / "nodes"})
+    agent = agent_config(Trust.issue(uuid.uuid4()), fleet.runtime.settings)
+    order = LaunchOrder(uuid.uuid4(), uuid.uuid4(), provider.offers(Resources(), 1)[0], 1, agent)
+    provider.launch(order)
+    try:
+        yield lambda: provider.observe(order.attempt_id)[0]
+    finally:
+        provider.terminate(order.attempt_id)
+
+
+@contextlib.contextmanager
+def provider_refusing_changes(fleet):
+    """Its lock cannot be opened, so it can list nodes and do nothing else."""
+    lock = fleet.folder / "nodes/allocation.lock"
+    lock.unlink()
+    lock.mkdir()
+    try:
+        yield
+    finally:
+        lock.rmdir()
+
+
+def test_a_machine_with_no_record_is_reported_and_another_deployments_is_not_even_seen(fleet):
+    with (
+        unrecorded_node(fleet, fleet.runtime.deployment.id) as ours,
+        unrecorded_node(fleet, uuid.uuid4()) as theirs,
+    ):
+        for _ in range(2):
+            said = fleet.cli("status", "--refresh").err
+        assert f"Machine {ours().id} has this server's tag and no record" in said
+        assert theirs().id not in said
+        assert (ours().state, theirs().state) == ("running", "running")
+
+
+@pytest.mark.parametrize("purge", [False, True], ids=["down", "purge"])
+def test_a_failed_delete_is_retried_until_the_provider_confirms(fleet, name, purge):
+    fleet.launch(name)
+    with provider_refusing_changes(fleet):
+        ran = fleet.cli("down", "-y", name, *["--purge"] * purge, expect=0 if purge else 1)
+        assert "allocation.lock" in ran.err
+        assert len(fleet.nodes(name)) == 1
+        if not purge:
+            assert fleet.client.cluster(name).status_reason == "terminating"
+            assert "allocation.lock" in fleet.client.events(name)[-1].message
+            assert "cannot be started" in fleet.cli("launch", "-y", "-c", name, "true", expect=1).err
+
+    eventually(lambda: fleet.client.clusters([name]) == [])
+    fleet.assert_nothing_left(name)

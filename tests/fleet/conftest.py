@@ -1,0 +1,16 @@
+import pytest
+
+
+@pytest.fixture(scope="session")
+def fleet(running_fleet):
+    with running_fleet(max_upload_bytes=50_000_000) as fleet:
+        yield fleet
+        for service in fleet.processes:
+            assert '"level": "error"' not in fleet.log(service)
+
+
+@pytest.fixture(scope="session")
+def pair(fleet):
+    """A two-node cluster for tests that only run jobs on it."""
+    fleet.launch("pair", num_nodes=2)
+    return "pair"

@@ -1,0 +1,187 @@
+import hashlib
+import re
+import secrets
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+from httpx_sse import connect_sse
+
+from skyfleet.store.tables import Account
+
+
+@pytest.fixture(scope="module")
+def stranger(fleet):
+    """The token of a user in another workspace, which has no provider."""
+    token = secrets.token_hex(20)
+    fleet.enrol("mallory", "elsewhere", token, local=False)
+    return token
+
+
+def is_problem(reply, status):
+    body = reply.json()
+    return (
+        reply.status_code == body["status"] == status
+        and reply.headers["content-type"] == "application/problem+json"
+        and {"type", "title", "detail"} <= body.keys()
+    )
+
+
+def routes(fleet, **values):
+    for template, methods in fleet.http.get("/openapi.json").json()["paths"].items():
+        for method in methods:
+            yield (
+                method,
+                template,
+                re.sub(r"\{(\w+)\}", lambda match: str(values.get(match[1], "x")), template),
+            )
+
+
+def test_only_healthz_is_open(fleet):
+    paths = [(method, path) for method, _, path in routes(fleet)] + [
+        ("get", "/openapi.json"),
+        ("get", "/unknown"),
+    ]
+    assert len(paths) > 20
+    for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": f"Basic {fleet.token}"}):
+        for method, path in paths:
+            reply = httpx.request(method, fleet.endpoint + path, headers=headers, trust_env=False)
+            assert reply.status_code == 200 if path == "/healthz" else is_problem(reply, 401), path
+
+
+def test_every_route_but_healthz_is_under_v1(fleet):
+    assert {template for _, template, _ in routes(fleet) if not template.startswith("/v1/")} == {"/healthz"}
+
+
+def test_errors_are_problems(fleet):
+    assert is_problem(fleet.http.get("/v1/nothing"), 404)
+    assert is_problem(fleet.http.delete("/v1/info"), 405)
+    assert is_problem(fleet.http.get(f"/v1/requests/{uuid.uuid4()}/stream"), 404)
+    assert is_problem(fleet.http.post("/v1/clusters/absent/stop"), 404)
+    for query in ("limit=0", "limit=1001", "cursor=x", f"cursor={2**70}", "name=%00"):
+        assert is_problem(fleet.http.get(f"/v1/clusters?{query}"), 422)
+    json = {"Content-Type": "application/json"}
+    assert is_problem(fleet.http.post("/v1/clusters/a/launch", content=b"{", headers=json), 422)
+    assert is_problem(fleet.http.post("/v1/clusters/a/launch", content=b"[" * 100_000, headers=json), 400)
+    assert is_problem(fleet.http.post("/v1/clusters/a/launch", content=b" " * 9_000_000, headers=json), 413)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"task": {"workdir": "/etc"}},
+        {"task": {"file_mounts": {"/x": "/etc/passwd"}}},
+        {"task": {"run": "a\0b"}},
+        {"task": {"num_nodes": 0}},
+        {"task": {}, "file_mounts": [{"path": "~/../../x", "archives": []}]},
+    ],
+)
+def test_the_server_takes_no_local_path_and_nothing_it_cannot_store(fleet, body):
+    assert is_problem(fleet.http.post("/v1/clusters/a/launch", json=body), 422)
+
+
+def test_a_command_is_accepted_and_can_be_polled_and_streamed_from_any_point(fleet, name):
+    reply = fleet.http.post(f"/v1/clusters/{name}/launch", json={"task": {"run": "true"}})
+    assert reply.status_code == 202
+    location = reply.headers["location"]
+    assert location == f"/v1/requests/{reply.json()['id']}"
+
+    def stream(headers):
+        with connect_sse(fleet.http, "GET", f"{location}/stream", headers=headers) as source:
+            return [
+                (event.event, event.id, event.json()) for event in source.iter_sse() if event.event != "idle"
+            ]
+
+    events = stream({})
+    assert [kind for kind, _, _ in events] == ["progress"] * 3 + ["end"]
+    assert stream({"Last-Event-ID": events[0][1]}) == events[1:]
+    assert fleet.http.get(location).json() == events[-1][2]
+    assert events[-1][2]["result"]["job_id"] == 1
+
+
+def test_an_idempotency_key_files_one_command_however_often_it_is_sent(fleet, name):
+    def launch(run):
+        return fleet.http.post(
+            f"/v1/clusters/{name}/launch", json={"task": {"run": run}}, headers={"Idempotency-Key": name}
+        )
+
+    with ThreadPoolExecutor(8) as pool:
+        replies = list(pool.map(launch, ["true"] * 8))
+
+    assert {reply.status_code for reply in replies} == {202}
+    [request_id] = {reply.json()["id"] for reply in replies}
+    fleet.client.follow(request_id, lambda _: None)
+    assert launch("true").json()["status"] == "SUCCEEDED"
+    assert len(fleet.client.jobs(name)) == 1
+    assert is_problem(launch("false"), 422)
+
+
+def test_lists_are_paged(fleet, name):
+    fleet.launch(name)
+    for _ in range(5):
+        fleet.exec(name, "true")
+    pages, params = [], {"limit": 2}
+    while not pages or params["cursor"]:
+        page = fleet.http.get(f"/v1/clusters/{name}/jobs", params=params).json()
+        pages.append([job["id"] for job in page["items"]])
+        params["cursor"] = page["next_cursor"]
+    assert pages == [[5, 4], [3, 2], [1]]
+
+
+def test_another_workspace_sees_and_changes_nothing(fleet, name, stranger, tmp_path):
+    (tmp_path / "file").write_text(name)
+    request_id = fleet.cli("launch", "-y", "--async", "-c", name, "--workdir", tmp_path, "true").out.split()[
+        -1
+    ]
+    cluster_id = fleet.client.follow(request_id, lambda _: None).result.cluster_id
+    theirs = fleet.http_for(stranger)
+    bodies = {"exec": {"task": {}}, "autostop": {"autostop": None}}
+
+    for reference in (name, cluster_id):
+        for method, template, path in routes(
+            fleet, name=name, cluster=reference, job_id=1, request_id=request_id
+        ):
+            if "{" in template and not template.endswith(("launch", "plan", "{digest}")):
+                reply = theirs.request(method, path, json=bodies.get(path.rsplit("/", 1)[1]))
+                assert is_problem(reply, 404), path
+    assert theirs.get("/v1/clusters?all_users=true").json()["items"] == []
+    assert request_id not in theirs.get("/v1/requests?all_users=true").text
+    [(digest,)] = fleet.sql("SELECT digest FROM uploads ORDER BY created_at DESC LIMIT 1")
+    plan = {"archives": [{"digest": digest, "size": 1}]}
+    assert theirs.post("/v1/uploads/missing", json=plan).json()["digests"] == [digest]
+    assert is_problem(theirs.post("/v1/clusters/a/launch", json={"task": {}, "workdir": [digest]}), 422)
+
+
+def test_local_is_off_unless_an_admin_enables_it(fleet, stranger):
+    theirs = fleet.cli_for(stranger)
+    assert "No provider is enabled" in theirs("launch", "-y", "true", expect=1).err
+    assert "local is not enabled" in theirs("launch", "-y", "--infra", "local", "true", expect=1).err
+
+
+def test_local_is_no_fallback_for_a_provider_that_fails(fleet):
+    token = secrets.token_hex(20)
+    fleet.enrol("carol", "cloudy", token)
+    [(workspace_id, owner_id)] = fleet.sql(
+        "SELECT workspace_id, owner_id FROM tokens WHERE sha256 = %s",
+        hashlib.sha256(token.encode()).hexdigest(),
+    )
+    with fleet.runtime.transaction() as session:
+        config = fleet.runtime.sealer.seal({})
+        session.add(
+            Account(workspace_id=workspace_id, owner_id=owner_id, provider="aws", sealed_config=config)
+        )
+
+    assert "aws is not installed" in fleet.cli_for(token)("launch", "-y", "true", expect=1).err
+    assert "on local" in fleet.cli_for(token)("launch", "--dryrun", "--infra", "local", "true").out
+    fleet.sql("DELETE FROM accounts WHERE provider = 'aws'")
+
+
+def test_a_colleagues_clusters_and_jobs_are_listed_only_on_request(fleet, pair):
+    token = secrets.token_hex(20)
+    fleet.enrol("bob", "default", token)
+    bob = fleet.cli_for(token)
+    assert bob.json("status") == []
+    assert [cluster["user"] for cluster in bob.json("status", "-u", pair)] == ["alice"]
+    assert ") bob" in bob("exec", pair, "echo $SKYPILOT_USER").out
+    assert {job["user"] for job in bob.json("queue", pair)} == {"bob"}

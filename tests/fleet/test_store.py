@@ -1,0 +1,51 @@
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from cryptography.fernet import Fernet
+
+from skyfleet.store.tables import Base
+from tests.beds.cli import Cli
+
+
+def test_the_migrations_make_the_schema_that_the_code_declares(fleet):
+    with fleet.runtime.engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
+
+
+def test_every_row_but_the_fleets_own_has_a_workspace_and_an_owner(fleet):
+    without = fleet.sql("""
+        SELECT table_name FROM information_schema.columns WHERE table_schema = 'public' GROUP BY table_name
+        HAVING count(*) FILTER (WHERE column_name IN ('workspace_id', 'owner_id') AND is_nullable = 'NO') < 2
+    """)
+    assert {table for (table,) in without} == {
+        "alembic_version",
+        "deployment",
+        "replicas",
+        "users",
+        "workspaces",
+    }
+
+
+@pytest.mark.parametrize(
+    ("command", "change", "complaint"),
+    [
+        (
+            ["admin", "init"],
+            {"SKYFLEET_ENCRYPTION_KEYS": Fernet.generate_key().decode()},
+            "which the server does not have",
+        ),
+        (["admin", "init"], {"SKYFLEET_ENCRYPTION_KEYS": "short"}, "32 random bytes"),
+        (["service", "api"], {"SKYFLEET_WORKER_THREADS": "many"}, "SKYFLEET_WORKER_THREADS"),
+    ],
+    ids=["lost key", "malformed key", "wrong setting"],
+)
+def test_a_server_with_wrong_settings_says_which(fleet, command, change, complaint):
+    assert (
+        complaint
+        in Cli(fleet.environment)(*command, env={"SKYFLEET_ADMIN_TOKEN": fleet.token, **change}, expect=1).err
+    )
+
+
+def test_a_service_on_an_empty_database_names_the_way_to_prepare_it(fleet, postgres):
+    empty = {"SKYFLEET_DATABASE_URL": postgres.new_database()}
+    assert "skyfleet admin init" in Cli(fleet.environment)("service", "provisioner", env=empty, expect=1).err
