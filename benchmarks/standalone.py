@@ -139,9 +139,7 @@ def scratch_fleet() -> Iterator[Standalone]:
 
 
 if __name__ == "__main__":
-    print(
-        f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}; median of {RUNS}\n"
-    )
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {RUNS} runs\n")
     print("| What | Measured | Target |\n| --- | --- | --- |")
     with scratch_fleet() as standalone:
         for part in (commands, idle_memory, large_log, many_clusters):

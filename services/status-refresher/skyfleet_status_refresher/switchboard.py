@@ -22,6 +22,8 @@ from skyfleet_status_refresher.ledger import Ledger
 from skyfleet_status_refresher.line import Line
 from skyfleet_status_refresher.survey import survey
 
+RECLAIM_SECONDS = 0.02
+
 log = structlog.get_logger()
 
 
@@ -41,8 +43,10 @@ class Switchboard:
         try:
             with wakeups.subscribe(LINES_TOPIC) as subscription:
                 while True:
-                    await self._take_stock(address)
-                    await subscription.wait(self._runtime.settings.lease_seconds / 5)
+                    more = await self._take_stock(address)
+                    await subscription.wait(
+                        RECLAIM_SECONDS if more else self._runtime.settings.lease_seconds / 5
+                    )
         finally:
             listening.cancel()
             self._hold({})
@@ -52,26 +56,27 @@ class Switchboard:
                 leases.resign(session, self._id)
                 signals(session).topics.add(LINES_TOPIC)
 
-    async def _take_stock(self, address: str) -> None:
+    async def _take_stock(self, address: str) -> bool:
+        """True if some line is still free: its row was locked, or the batch was full."""
         settings = self._runtime.settings
 
-        def renew_and_claim(session: Session) -> tuple[dict[UUID, int], Sequence[UUID]]:
+        def renew_and_claim(session: Session) -> tuple[dict[UUID, int], Sequence[UUID], bool]:
             leases.renew(session, self._id, address, timedelta(seconds=settings.lease_seconds))
             leases.evict_expired(session)
-            return leases.claim_lines(session, self._id), leases.claim_accounts(session, self._id)
+            epochs = leases.claim_lines(session, self._id)
+            return epochs, leases.claim_accounts(session, self._id), leases.has_free_lines(session)
 
         try:
-            epochs, account_ids = await self._runtime.in_transaction(renew_and_claim)
+            epochs, account_ids, more = await self._runtime.in_transaction(renew_and_claim)
         except DBAPIError as error:
             log.warning("lease_not_renewed", error=str(error.orig))
-            return
+            return False
         self._hold(epochs)
         for account_id in account_ids:
-            if (
-                time.monotonic()
-                >= self._surveyed_at.get(account_id, -settings.survey_seconds) + settings.survey_seconds
-            ):
+            last = self._surveyed_at.get(account_id)
+            if last is None or time.monotonic() - last >= settings.survey_seconds:
                 self._survey_soon(account_id)
+        return more
 
     def _hold(self, epochs: dict[UUID, int]) -> None:
         for cluster_id, line in list(self._lines.items()):

@@ -17,6 +17,8 @@ from skyfleet.store.tables import Account, Cluster, Replica
 # Small, so that replicas that wake together share what is free.
 CLAIM_BATCH = 100
 
+_line_is_free = Cluster.needs_line & Cluster.line_owner_id.is_(None)
+
 
 def renew(session: Session, replica_id: UUID, address: str, lease: timedelta) -> None:
     expires_at = func.now() + lease
@@ -36,13 +38,17 @@ def resign(session: Session, replica_id: UUID) -> None:
 
 def claim_lines(session: Session, replica_id: UUID) -> dict[UUID, int]:
     """Takes some free lines, and returns the epoch of each that this replica now holds."""
-    free = select(Cluster).where(Cluster.needs_line, Cluster.line_owner_id.is_(None)).limit(CLAIM_BATCH)
+    free = select(Cluster).where(_line_is_free).limit(CLAIM_BATCH)
     for cluster in session.scalars(free.with_for_update(key_share=True, skip_locked=True, of=Cluster)):
         cluster.line_owner_id, cluster.line_epoch = replica_id, next_epoch(cluster.line_epoch)
     held = select(Cluster.id, Cluster.line_epoch).where(
         Cluster.needs_line, Cluster.line_owner_id == replica_id
     )
     return dict(session.execute(held).all())
+
+
+def has_free_lines(session: Session) -> bool:
+    return session.scalar(select(Cluster.id).where(_line_is_free).limit(1)) is not None
 
 
 def claim_accounts(session: Session, replica_id: UUID) -> Sequence[UUID]:
