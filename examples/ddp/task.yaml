@@ -15,7 +15,7 @@ envs:
 setup: |
   set -e
   python3 -m venv ~/venv
-  ~/venv/bin/pip install --quiet $TORCH
+  ~/venv/bin/pip install --quiet numpy $TORCH
 
 run: |
   ~/venv/bin/torchrun \
