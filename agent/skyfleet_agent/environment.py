@@ -35,9 +35,8 @@ def variables(spec: JobSpec, gang: Sequence[Run], rank: int, members: Sequence[M
             "SKYPILOT_SETUP_NUM_GPUS_PER_NODE": gpus,
         }
     else:
-        devices = ",".join(members[run.node].gpus[slot] for slot in run.gpu_slots)
+        defaults["CUDA_VISIBLE_DEVICES"] = ",".join(members[run.node].gpus[slot] for slot in run.gpu_slots)
         ours |= {
-            "CUDA_VISIBLE_DEVICES": devices,
             "SKYPILOT_NODE_RANK": str(rank),
             "SKYPILOT_NODE_IPS": ips,
             "SKYPILOT_NUM_GPUS_PER_NODE": gpus,

@@ -5,12 +5,12 @@ link that an earlier job left can steer a write outside the mount.
 """
 
 import contextlib
-import filecmp
 import hashlib
 import json
 import os
 import re
 import shutil
+import stat
 import tarfile
 import tempfile
 import threading
@@ -136,25 +136,42 @@ class _Tree:
             return
         self.make_folder(path.parent)
         if target.is_dir() and not target.is_symlink():
-            raise MountError(f"{path} is a folder on the node and a file in the upload; remove one of them")
+            if any(target.iterdir()):
+                raise MountError(
+                    f"{path} is a folder on the node, but not in the upload; remove it there with exec"
+                )
+            target.rmdir()
         if member.issym():
             target.unlink(missing_ok=True)
             target.symlink_to(member.linkname)
         elif member.isfile() and (content := archive.extractfile(member)):
-            _write_file(target, content, member.mode & 0o777)
+            _write_file(target, content, member)
         else:
             raise MountError(f"{member.name} is not a file, a folder or a symbolic link")
 
 
-def _write_file(target: Path, content: IO[bytes], mode: int) -> None:
+def _write_file(target: Path, content: IO[bytes], member: tarfile.TarInfo) -> None:
     """Replaces the file in one move, and leaves it alone, time included, if it has not changed."""
-    with _staged(target.parent) as (file, staged):
-        shutil.copyfileobj(content, file)
-        file.flush()
-        readable = target.is_file() and not target.is_symlink() and os.access(target, os.R_OK)
-        if not (readable and filecmp.cmp(staged, target, shallow=False)):
+    if not _already_holds(target, content, member.size):
+        content.seek(0)
+        with _staged(target.parent) as (file, staged):
+            shutil.copyfileobj(content, file)
+            file.flush()
             staged.replace(target)
-    target.chmod(mode)
+    target.chmod(member.mode & 0o777)
+
+
+def _already_holds(target: Path, content: IO[bytes], size: int) -> bool:
+    try:
+        status = target.lstat()
+        if not stat.S_ISREG(status.st_mode) or status.st_size != size:
+            return False
+        with target.open("rb", buffering=0) as present:
+            return all(
+                present.read(len(data)) == data for data in iter(lambda: content.read(CHUNK_BYTES), b"")
+            )
+    except OSError:
+        return False
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """Takes one script of a job through all of its nodes: together, and stopping at the first failure."""
 
 import asyncio
+import signal
 from collections.abc import AsyncIterable, Callable
 
 import grpc
@@ -79,8 +80,7 @@ class Gang:
         )
         if run.node == 0:
             return self._local.execute(request)
-        copy = self._layout.log(spec.id, run.stream)
-        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy = self._layout.prepare_log(spec.id, run.stream)
         request.offset = copy.stat().st_size if copy.exists() else 0
         return self._peers.stub(run.node).Execute(request)
 
@@ -101,9 +101,9 @@ class Gang:
         if exit_code == LOST:
             self.end(agent_pb2.FAILED_DRIVER, f"lost track of the job on {node}")
         elif exit_code and run.is_setup:
-            self.end(agent_pb2.FAILED_SETUP, f"setup exited with {exit_code} on {node}")
+            self.end(agent_pb2.FAILED_SETUP, f"setup exited with {_explained(exit_code)} on {node}")
         elif exit_code:
-            self.end(agent_pb2.FAILED, f"run exited with {exit_code} on {node}")
+            self.end(agent_pb2.FAILED, f"run exited with {_explained(exit_code)} on {node}")
         self._on_progress()
 
     async def _kill_when_ending(self) -> None:
@@ -124,3 +124,8 @@ class Gang:
                 return
             except grpc.aio.AioRpcError:
                 await asyncio.sleep(RETRY_SECONDS)
+
+
+def _explained(exit_code: int) -> str:
+    killed_by = {128 + number: number.name for number in signal.Signals}.get(exit_code)
+    return f"{exit_code} ({killed_by})" if killed_by else str(exit_code)

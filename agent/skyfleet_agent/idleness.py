@@ -39,6 +39,13 @@ class Idleness:
             return None
         return since + self._policy.idle_seconds
 
+    @property
+    def is_due(self) -> bool:
+        """Not while a finished job's result or logs are still on their way."""
+        due_at = self.due_at
+        unsent = any(job.finished for job in self._queue.jobs.values())
+        return due_at is not None and due_at <= time.time() and not unsent
+
     async def wait_until_abandoned(self) -> None:
         """Returns when autostop is long due and the control plane has not come to do it."""
         while True:

@@ -17,13 +17,15 @@ from pathlib import Path
 from typing import TypedDict
 
 from skyfleet_agent import private_root, process_tree
-from skyfleet_agent.masking import Masker
+from skyfleet_agent.masking import Masker, forms_of
 
 TERM_GRACE_SECONDS = 5.0
 # A process of another user, started with sudo, cannot be killed.
 UNKILLABLE_AFTER_SECONDS = 5.0
-# For `tee` and the like, which may still be writing when the script ends.
-TRAILING_OUTPUT_SECONDS = 0.5
+# A logger that the script pipes itself through may still be writing when the script ends. A daemon may
+# write for ever.
+TRAILING_QUIET_SECONDS = 1.5
+TRAILING_LIMIT_SECONDS = 30
 READ_BYTES = 1 << 20
 
 # The shell is interactive, as SkyPilot's is, because a stock ~/.bashrc does nothing otherwise. Values
@@ -38,9 +40,10 @@ while IFS= read -r -d '' __pair; do __pairs+=("$__pair"); done
 exec </dev/null
 [ ! -f ~/.bashrc ] || . ~/.bashrc
 type -t conda | grep -qx file && eval "$(conda shell.bash hook 2>/dev/null)"
+mkdir -p ~/sky_workdir && cd ~/sky_workdir || exit
 export "${__pairs[@]}"
 unset __pair __pairs
-mkdir -p ~/sky_workdir && cd ~/sky_workdir || exit
+: > "$0.reached"
 . "$0"
 """
 
@@ -61,7 +64,7 @@ class Keeper:
         self._folder = Path(order["folder"])
         self._bell = bell
         self._log = os.open(order["log"], os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        self._masker = Masker(secret.encode() for secret in order["masked"])
+        self._masker = Masker(form.encode() for secret in order["masked"] for form in forms_of(secret))
         self._signals, signals_in = os.pipe()
         os.set_blocking(signals_in, False)
         signal.set_wakeup_fd(signals_in, warn_on_full_buffer=False)
@@ -71,6 +74,7 @@ class Keeper:
         self._output: int | None = None
         self._exit_code: int | None = None
         self._exited_at = 0.0
+        self._wrote_at = 0.0
         self._kill_at: float | None = None
         self._finished = False
 
@@ -89,7 +93,10 @@ class Keeper:
             if self._kill_at is not None and has_children and now >= self._kill_at:
                 process_tree.signal_descendants(self._shell, signal.SIGKILL)
                 has_children = now < self._kill_at + UNKILLABLE_AFTER_SECONDS
-            trailing = self._output is not None and now < self._exited_at + TRAILING_OUTPUT_SECONDS
+            quiet_at = max(self._exited_at, self._wrote_at) + TRAILING_QUIET_SECONDS
+            trailing = self._output is not None and now < min(
+                quiet_at, self._exited_at + TRAILING_LIMIT_SECONDS
+            )
             ended = self._exit_code is not None and not trailing and self._kill_at is None
             if not self._finished and (ended or not has_children):
                 self._finish()
@@ -146,6 +153,7 @@ class Keeper:
             self._output = None
         elif not self._finished:  # later output is still read, or a daemon would block on it
             self._write(self._masker.feed(data))
+            self._wrote_at = time.monotonic()
 
     def _reap(self) -> bool:
         while True:
@@ -164,6 +172,14 @@ class Keeper:
         if self._output is not None and select.select([self._output], [], [], 0)[0]:
             self._copy_output()
         self._write(self._masker.flush())
+        if (
+            self._exit_code is not None
+            and self._wrote_at > self._exited_at + TRAILING_LIMIT_SECONDS - TRAILING_QUIET_SECONDS
+        ):
+            self._write(b"\nskyfleet: a background process is still writing; its later output is not kept\n")
+        if self._exit_code == 0 and not (self._folder / "script.sh.reached").exists():
+            self._write(b"skyfleet: ~/.bashrc ended or replaced the shell, so the script never ran\n")
+            self._exit_code = 126
         self._finished = True
         self._publish("exit", str(128 + signal.SIGKILL if self._exit_code is None else self._exit_code))
 

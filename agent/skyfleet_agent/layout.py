@@ -15,9 +15,6 @@ class Layout:
         layout = cls(state, home)
         for folder in (layout.runs, layout.logs, layout.archives, layout.workdir):
             folder.mkdir(parents=True, exist_ok=True)
-        # A link, so that a job that clears its home does not take unsent logs with it.
-        with contextlib.suppress(FileExistsError):
-            (home / "sky_logs").symlink_to(layout.logs)
         return layout
 
     @property
@@ -50,6 +47,15 @@ class Layout:
 
     def log(self, job_id: int, stream: str) -> Path:
         return self.logs / f"job-{job_id}" / f"{stream}.log"
+
+    def prepare_log(self, job_id: int, stream: str) -> Path:
+        log = self.log(job_id, stream)
+        log.parent.mkdir(parents=True, exist_ok=True)
+        # Only a link is in the home, so a job that clears ~/sky_logs does not take unsent logs with it.
+        with contextlib.suppress(OSError):
+            (self.home / "sky_logs").mkdir(exist_ok=True)
+            (self.home / "sky_logs" / log.parent.name).symlink_to(log.parent)
+        return log
 
     def read_log(self, job_id: int, stream: str, offset: int, limit: int) -> bytes:
         try:

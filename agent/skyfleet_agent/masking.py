@@ -8,6 +8,17 @@ MASK = b"****"
 SHORTEST_MASKED = 4
 
 
+# A short line of a long secret, such as `{` or `-----END`, is no secret.
+SHORTEST_MASKED_LINE = 8
+
+
+def forms_of(secret: str) -> set[str]:
+    """As a shell may print it: trimmed, a line at a time, with spaces folded, or quoted by `set -x`."""
+    lines = {line.strip() for line in secret.splitlines() if len(line.strip()) >= SHORTEST_MASKED_LINE}
+    forms = {secret.strip(), " ".join(secret.split()), *lines}
+    return forms | {form.replace("'", "'\\''") for form in forms}
+
+
 class Masker:
     def __init__(self, secrets: Iterable[bytes]) -> None:
         self._secrets = sorted({s for s in secrets if len(s) >= SHORTEST_MASKED}, key=len, reverse=True)

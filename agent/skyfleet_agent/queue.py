@@ -106,10 +106,16 @@ class JobQueue:
                 return
 
     def _start(self, job: Job) -> bool:
-        """True if the job now holds its resources, and so holds up no later one."""
+        """True if the job holds up no later one any more."""
         silent = self._peers.silent
         members = self._peers.members
-        if job.spec.setup and not job.state.runs:
+        needs_setup = bool(job.spec.setup) and not job.state.runs
+        lost = sum(member.lost for member in members)
+        if lost and (needs_setup or job.spec.num_nodes > len(members) - lost):
+            # Waiting would hold up every later job, and autostop, for a node that may never return.
+            self._end(job, agent_pb2.FAILED_DRIVER, "it never started, because a node that it needs was lost")
+            return True
+        if needs_setup:
             if members and not silent:
                 runs = [
                     Run(stream=f"setup-{node_name(n)}", node=n, is_setup=True) for n in range(len(members))

@@ -83,8 +83,7 @@ class Runs:
                 await asyncio.to_thread(self._start_keeper, folder, request)
 
     def _start_keeper(self, folder: Path, request: ExecuteRequest) -> None:
-        log = self._layout.log(request.run.job_id, request.run.stream)
-        log.parent.mkdir(parents=True, exist_ok=True)
+        log = self._layout.prepare_log(request.run.job_id, request.run.stream)
         (folder / "script.sh").write_bytes(request.script.encode())
         order = {
             "folder": str(folder),

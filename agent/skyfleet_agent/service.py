@@ -1,7 +1,6 @@
 """The agent's gRPC methods: who may call each, and which part does the work."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -195,12 +194,11 @@ class AgentService(AgentServicer):
             await context.abort(grpc.StatusCode.ABORTED, "a later holder of this cluster has called since")
 
     def _report(self) -> pb.Report:
-        due_at = self._idleness.due_at
         return pb.Report(
             protocol_version=PROTOCOL_VERSION,
             silent_nodes=self._peers.silent,
             idle_since=self._idleness.idle_since,
-            autostop_due=due_at is not None and due_at <= time.time(),
+            autostop_due=self._idleness.is_due,
         )
 
     def _peers_changed(self) -> None:

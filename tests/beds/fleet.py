@@ -15,7 +15,7 @@ from skyfleet.client.api import Client
 from skyfleet.client.server import Server
 from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.settings import Settings
-from skyfleet.providers.local.node import kill_processes
+from skyfleet.providers.local.node import SHORT_ID, kill_processes
 from skyfleet.schemas.requests import ExecRequest, LaunchRequest, RequestKind
 from skyfleet.task.model import TaskSpec
 from tests.beds.cli import SKYFLEET, Cli, clean_environment
@@ -172,11 +172,17 @@ class Fleet:
 
     def nodes(self, name):
         """The folders of every cluster that has had this name, in node order."""
-        ids = [cluster_id.hex for (cluster_id,) in self.sql("SELECT id FROM clusters WHERE name = %s", name)]
+        ids = [
+            cluster_id.hex[:SHORT_ID]
+            for (cluster_id,) in self.sql("SELECT id FROM clusters WHERE name = %s", name)
+        ]
         return sorted(path for cluster_id in ids for path in self.folder.glob(f"nodes/*/{cluster_id}-*"))
 
     def assert_nothing_left(self, name):
-        ids = [cluster_id.hex for (cluster_id,) in self.sql("SELECT id FROM clusters WHERE name = %s", name)]
+        ids = [
+            cluster_id.hex[:SHORT_ID]
+            for (cluster_id,) in self.sql("SELECT id FROM clusters WHERE name = %s", name)
+        ]
         eventually(lambda: not self.nodes(name) and not any(map(node_processes, ids)))
         assert self.client.clusters([name]) == []
         assert (

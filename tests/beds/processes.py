@@ -4,15 +4,16 @@ import contextlib
 
 import psutil
 
-from skyfleet.providers.local.node import NODE_VARIABLE
+from skyfleet.providers.local.node import NODE_VARIABLE, SHORT_ID
 
 
 def node_processes(tag):
-    """Those of every node whose id has this cluster's or attempt's hex id, or this node id, in it."""
+    """Those of the node with this id, or of every node of the cluster with this hex id."""
+    prefix = tag if "-" in tag else tag[:SHORT_ID]
     found = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
-            if tag in process.environ().get(NODE_VARIABLE, "") and is_alive(process.pid):
+            if process.environ().get(NODE_VARIABLE, "").startswith(prefix) and is_alive(process.pid):
                 found.append(process)
     return found
 

@@ -10,7 +10,7 @@ import pytest
 
 from skyfleet.platform.runtime import ADVANCE_TASK
 from skyfleet_provisioner.main import WORKFLOWS
-from tests.beds.processes import node_processes
+from tests.beds.processes import is_alive, node_processes
 from tests.beds.waiting import eventually
 
 LAUNCH_STEPS = [step.__name__ for step in WORKFLOWS["launch"].steps]
@@ -267,3 +267,38 @@ def test_a_refresh_neither_waits_for_a_launch_nor_overrules_it(fleet, name, runs
         [cluster] = fleet.cli.json("status", "--refresh", name)
     assert (cluster["status"], cluster["status_reason"]) == ("INIT", "launching")
     assert_launched_once(fleet, name, runs, request)
+
+
+def test_a_long_boot_does_not_use_up_the_tries_for_passing_faults(fleet, name, runs):
+    fleet.kill("status-refresher")
+    request = launch(fleet, name, runs)
+    counts = "SELECT 1 FROM commands WHERE id = %s AND "
+    eventually(lambda: fleet.sql(counts + "step = 'await_agents'", request.id))
+    fleet.sql("UPDATE commands SET tries = 100 WHERE id = %s", request.id)
+    eventually(lambda: all("agent_started" in (node / "agent.log").read_text() for node in fleet.nodes(name)))
+    [provisioner], root = fleet.processes["provisioner"], fleet.nodes(name)[0].parent
+
+    provisioner.send_signal(signal.SIGSTOP)
+    aside = root.rename(root.with_name("aside"))
+    root.touch()  # listing the nodes now fails
+    provisioner.send_signal(signal.SIGCONT)
+    eventually(lambda: fleet.sql(counts + "errors > 0", request.id))
+    provisioner.send_signal(signal.SIGSTOP)
+    root.unlink()
+    aside.rename(root)
+    provisioner.send_signal(signal.SIGCONT)
+
+    fleet.start("status-refresher")
+    assert_launched_once(fleet, name, runs, request)
+
+
+def test_a_job_id_that_a_restored_database_hands_out_again_harms_no_job(fleet, name):
+    fleet.launch(name, run="echo $$; echo ready; sleep 600")
+    fleet.await_output(name, 1, "ready")
+    pid = int(fleet.logs(name, 1, follow=False)[1]["0-head"].split()[0])
+    fleet.sql("UPDATE jobs SET number = 99 FROM clusters c WHERE c.id = cluster_id AND c.name = %s", name)
+    fleet.sql("UPDATE clusters SET last_job_id = 0 WHERE name = %s", name)
+
+    assert "already has another job 1" in fleet.wait(fleet.submit("exec", name, run="true")).error
+    assert fleet.output(name, "echo next") == "next\n"
+    assert is_alive(pid)

@@ -143,3 +143,59 @@ def test_a_cluster_does_not_end_itself_while_its_results_are_unsent(fleet, name,
     fleet.await_status(name, "TERMINATED", "autodown")
     job, streams = fleet.logs(name, 1)
     assert (job.status, streams) == ("SUCCEEDED", {"0-head": b"result\n"})
+
+
+def test_autodown_set_on_a_cluster_that_had_stopped_itself_does_not_delete_it(fleet, name, tmp_path):
+    fleet.launch(name, run=f"echo kept > file; until [ -e {tmp_path}/go ]; do sleep 0.05; done")
+    fleet.do("autostop", name, AutostopRequest(autostop=Autostop(idle_minutes=0)))
+    fleet.kill("provisioner")
+    (tmp_path / "go").touch()
+    fleet.await_status(name, "STOPPED", "itself")
+    fleet.start("provisioner")
+
+    fleet.do("autostop", name, AutostopRequest(autostop=Autostop(idle_minutes=60, down=True)))
+    fleet.do("start", name)
+
+    assert fleet.output(name, "cat file") == "kept\n"
+
+
+def test_a_line_that_closes_under_a_file_sync_does_not_hold_up_the_command(fleet, name, tmp_path):
+    fleet.launch(name)
+    (tmp_path / "file").write_text(name)
+    agent = agent_of(fleet.nodes(name)[0])
+    agent.send_signal(signal.SIGSTOP)
+    with fleet.cli.spawn("exec", name, "--workdir", tmp_path, "cat file") as call:
+        eventually(
+            lambda: fleet.sql("SELECT 1 FROM commands WHERE cluster_name = %s AND step = 'send_files'", name)
+        )
+        fleet.do("refresh", None)
+        agent.send_signal(signal.SIGCONT)
+        assert name.encode() in call.communicate(timeout=60)[0]
+
+
+def test_a_dead_owner_is_not_taken_for_a_silent_agent(fleet, name):
+    fleet.launch(name)
+    fleet.start("status-refresher")
+    eventually(lambda: len(fleet.sql("SELECT 1 FROM replicas")) == 2)
+    fleet.processes["status-refresher"][0].kill()
+    fleet.do("refresh", None)
+    assert [event.status for event in fleet.client.events(name)] == ["INIT", "UP"]
+
+
+def test_a_cancelled_exec_reaches_an_agent_that_was_away(fleet, name):
+    fleet.launch(name)
+    with fleet.pause_before("the end") as reached:
+        request = fleet.submit("exec", name, run="sleep 600")
+        reached()
+        fleet.kill("provisioner")
+    agent = agent_of(fleet.nodes(name)[0])
+    init = agent.parent()
+    init.suspend()
+    agent.kill()
+    fleet.client.cancel_request(request.id)
+    fleet.start("provisioner")
+    assert fleet.wait(request).status == "CANCELLED"
+
+    init.resume()
+
+    assert fleet.logs(name, 1)[0].status == "CANCELLED"

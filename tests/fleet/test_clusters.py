@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from tests.beds.processes import agent_of, kill_node, node_processes
+from tests.beds.processes import agent_of, is_alive, kill_node, node_processes
 from tests.beds.waiting import eventually
 
 
@@ -249,3 +249,30 @@ def test_one_clusters_failed_refresh_does_not_fail_the_listing(fleet, name):
     assert f"Could not refresh {name}a" in ran.err
     assert [line.split()[0] for line in ran.out.splitlines()[1:]] == [f"{name}b", f"{name}a"]
     assert [cluster.status for cluster in fleet.client.clusters([f"{name}*"])] == ["STOPPED", "UP"]
+
+
+def test_a_waiting_job_that_needs_a_lost_node_does_not_keep_the_cluster_busy(fleet, name):
+    fleet.launch(name, num_nodes=2, run="echo ready; sleep 600", resources={"cpus": 0.5})
+    fleet.exec(name, "true", num_nodes=2)
+    fleet.await_output(name, 1, "ready", "1-worker1")
+    fleet.cli("autostop", "-y", "-i", 0, "--down", name)
+
+    kill_node(fleet.nodes(name)[1])
+
+    fleet.await_status(name, "TERMINATED", "autodown")
+    assert "never started" in fleet.client.job(name, 2).reason
+
+
+def test_a_job_that_outlives_its_node_is_ended_before_its_gpu_is_given_away(fleet, name):
+    fleet.launch(name, run="echo $$; echo ready; sleep 600", resources={"accelerators": "T4"})
+    fleet.await_output(name, 1, "ready")
+    job = int(fleet.logs(name, 1, follow=False)[1]["0-head"].split()[0])
+    agent = agent_of(fleet.nodes(name)[0])
+    agent.parent().kill()
+    agent.kill()
+    fleet.await_status(name, "STOPPED")
+    assert is_alive(job)
+
+    fleet.launch(f"{name}next", resources={"accelerators": "T4"})
+
+    assert not is_alive(job)

@@ -200,3 +200,24 @@ def test_an_upload_over_a_limit_is_refused(fleet, name, tmp_path, size, limit):
 def test_the_server_counts_bytes_whatever_the_client_declares(fleet):
     endless = (bytes(2**20) for _ in range(60))
     assert fleet.http.put(f"/v1/uploads/{'0' * 64}", content=endless).status_code == 413
+
+
+def test_the_fleets_own_home_is_never_uploaded(fleet, name, tmp_path):
+    write(tmp_path, {"main.py": "", "state/credentials.json": ""})
+    ran = fleet.cli(
+        "launch", "-y", "-c", name, "--workdir", ".", "ls", cwd=tmp_path, env={"SKYFLEET_HOME": "state"}
+    )
+    assert "main.py" in ran.out
+    assert "state" not in ran.out
+
+
+def test_a_folder_that_became_a_link_is_replaced_only_if_that_loses_nothing(fleet, name, tmp_path):
+    (tmp_path / "out").mkdir()
+    fleet.cli("launch", "-y", "-c", name, "--workdir", tmp_path, "touch out/result")
+    (tmp_path / "out").rmdir()
+    (tmp_path / "out").symlink_to("elsewhere")
+    assert (
+        "out is a folder on the node" in fleet.cli("exec", name, "--workdir", tmp_path, "true", expect=1).err
+    )
+    fleet.output(name, "rm out/result")
+    assert "elsewhere" in fleet.cli("exec", name, "--workdir", tmp_path, "readlink out").out

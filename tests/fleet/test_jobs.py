@@ -179,3 +179,31 @@ def test_a_small_job_goes_to_whichever_node_has_room(fleet, name):
 def test_a_job_waits_for_the_setup_ahead_of_it(fleet, name):
     fleet.launch(name, setup="sleep 1; echo done > prepared")
     assert fleet.output(name, "cat prepared") == "done\n"
+
+
+def test_output_that_trails_the_script_through_a_logger_is_kept(fleet, pair):
+    run = 'exec > >(while read -r line; do sleep 0.2; echo "$line"; done); seq 12'
+    assert fleet.output(pair, run).split() == [str(n) for n in range(1, 13)]
+
+
+def test_a_job_may_set_its_path_clear_its_logs_and_use_the_usual_variables(fleet, pair):
+    run = 'set -u; /bin/rm -rf ~/sky_logs/*; echo "$PATH $CUDA_VISIBLE_DEVICES ${USER:+named}"'
+    assert (
+        fleet.output(pair, run, envs={"PATH": "/nowhere", "CUDA_VISIBLE_DEVICES": "7"})
+        == "/nowhere 7 named\n"
+    )
+
+
+def test_a_script_that_bashrc_keeps_from_running_has_not_succeeded(fleet, name):
+    job, streams = fleet.logs(name, fleet.launch(name, setup="echo 'exec true' > ~/.bashrc", run="true"))
+    assert job.status == "FAILED"
+    assert b"the script never ran" in streams["0-head"]
+
+
+def test_a_secret_is_masked_in_the_forms_that_a_shell_prints(fleet, pair):
+    secrets = {"TOKEN": "hf_abcdefgh\n", "PASSWORD": "pa'ss w0rd", "KEY": "first-line-key\nsecond-line-key"}
+    shown = fleet.output(
+        pair, 'echo $TOKEN $KEY; echo "$KEY" | tail -1; set -x; true "$PASSWORD"', secrets=secrets
+    )
+    assert not re.search("abcdefgh|w0rd|line-key", shown)
+    assert shown.count("****") == 4

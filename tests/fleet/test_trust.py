@@ -10,7 +10,6 @@ import pytest
 from skyfleet.errors import SkyfleetError
 from skyfleet.nodes.agent_client import AgentClient
 from skyfleet.platform.trust import Trust
-from skyfleet.platform.workflow import SupersededError
 from skyfleet.schemas.requests import CancelRequest
 from skyfleet_proto import agent_pb2 as pb
 from skyfleet_proto.agent_pb2_grpc import AgentStub
@@ -123,7 +122,7 @@ def test_an_agent_refuses_a_stale_epoch_and_runs_a_command_once(fleet, name):
     again = pb.JobSpec(id=1, command_id=str(command_id), num_nodes=1, run="echo again >> runs")
 
     AgentClient(fleet.runtime, cluster_id, epoch).submit(again)
-    with pytest.raises(SupersededError):
+    with pytest.raises(SkyfleetError, match="later epoch"):
         AgentClient(fleet.runtime, cluster_id, epoch - 1).submit(
             pb.JobSpec(id=7, num_nodes=1, run="echo stale >> runs")
         )

@@ -64,6 +64,8 @@ def install(app: FastAPI) -> None:
 
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, error: RequestValidationError) -> Response:
+        if (first := error.errors()[0])["type"] == "json_invalid":
+            return problem(422, f"The body is not valid JSON, at character {first['loc'][-1]}.")
         # Without the input, which may be a secret.
         found = [
             ".".join(map(str, item["loc"][1:] or item["loc"]))

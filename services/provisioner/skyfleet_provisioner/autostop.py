@@ -14,16 +14,19 @@ def apply_autostop(work: Work) -> Outcome:
         binding.stoppable_provider(work)
     changed = policy != work.cluster.autostop
     # A stopped cluster hears when it starts.
-    if work.cluster.status is not ClusterStatus.STOPPED and (
-        policy or changed or work.command.notes.get("restarted")
-    ):
-        seconds = policy.idle_minutes * 60 if policy else None
-        ignore_jobs = policy is not None and policy.wait_for == "none"
-        binding.agent(work).set_autostop(pb.AutostopRequest(idle_seconds=seconds, ignore_jobs=ignore_jobs))
-    if changed:
+    is_running = work.cluster.status is not ClusterStatus.STOPPED
+    if policy or changed or work.command.notes.get("restarted"):
+        if is_running:
+            seconds = policy.idle_minutes * 60 if policy else None
+            ignore_jobs = policy is not None and policy.wait_for == "none"
+            binding.agent(work).set_autostop(
+                pb.AutostopRequest(idle_seconds=seconds, ignore_jobs=ignore_jobs)
+            )
         with work.transaction() as transaction:
             transaction.cluster.autostop = policy
-            transaction.say(_describe(policy))
+            transaction.cluster.autodown_armed = is_running and policy is not None and policy.down
+            if changed:
+                transaction.say(_describe(policy))
     return None if work.command.kind is RequestKind.LAUNCH else Done(Result(cluster_id=work.cluster.id))
 
 

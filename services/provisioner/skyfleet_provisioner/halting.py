@@ -5,7 +5,7 @@ A `begin_` step notes an `ending`, which is "stop" or an EndCause, and the steps
 
 import contextlib
 
-from skyfleet.errors import ConflictError, SkyfleetError, TransientError
+from skyfleet.errors import ConflictError, SkyfleetError
 from skyfleet.lifecycle.reports import NodeState
 from skyfleet.lifecycle.status import Activity
 from skyfleet.platform.workflow import Again, Done, Outcome, Transaction, Work
@@ -37,6 +37,8 @@ def begin_stop(work: Work) -> None:
             raise ConflictError(f"Cluster {work.cluster.name} is being terminated.")
         if any(node.state is not NodeState.STOPPED for node in transaction.cluster.nodes):
             _begin(transaction, Activity.STOPPING, STOP)
+        else:
+            transaction.note(ending=STOP)  # the provider is still asked, to end whatever a crash left
 
 
 def begin_down(work: Work) -> None:
@@ -113,7 +115,7 @@ def halt_nodes(work: Work) -> Outcome:
             return None
     if any(ending != STOP or node.state is not NodeState.STOPPED for node in nodes):
         if work.command.tries >= HALT_CHECKS:
-            raise TransientError("the provider still lists the cluster's nodes as running")
+            raise SkyfleetError("The provider still lists the cluster's nodes as running.")
         return Again(HALT_CHECK_SECONDS)
     with work.transaction() as transaction:
         session, cluster = transaction.session, transaction.cluster

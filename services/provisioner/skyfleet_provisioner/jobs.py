@@ -1,14 +1,14 @@
 """Submitting and cancelling a cluster's jobs."""
 
-import contextlib
-
 from sqlalchemy import select
 
 from skyfleet.errors import ConflictError, NotFoundError, TransientError
 from skyfleet.lifecycle.status import Activity
+from skyfleet.nodes.agent_client import AgentRefusalError
 from skyfleet.platform import telemetry
 from skyfleet.platform.workflow import Again, Done, Outcome, Transaction, Work
 from skyfleet.schemas.clusters import ClusterStatus
+from skyfleet.schemas.jobs import JobStatus
 from skyfleet.schemas.requests import CancelRequest, ExecRequest, LaunchRequest, RequestKind, Result
 from skyfleet.store import clusters, jobs
 from skyfleet.store.tables import Job
@@ -49,23 +49,29 @@ def submit_job(work: Work) -> Outcome:
     cluster, sealed = work.cluster, work.command.sealed_secrets
     region, zone = (cluster.offer.region, cluster.offer.zone) if cluster.offer else (None, None)
     cloud = binding.provider(work).display_name
-    binding.agent(work).submit(
-        pb.JobSpec(
-            id=job.number,
-            command_id=str(work.command.id),
-            name=task.name or "",
-            num_nodes=task.num_nodes,
-            gpus_per_node=task.resources.gpu_count,
-            setup=setup or "",
-            run=task.run or "",
-            envs=task.envs,
-            secrets=work.runtime.sealer.open(sealed) if sealed else None,
-            user=work.command.owner.name,
-            task_id=f"sky-{job.created_at:%Y-%m-%d-%H-%M-%S-%f}_{cluster.name}_{job.number}",
-            cluster=pb.ClusterInfo(name=cluster.name, cloud=cloud, region=region, zone=zone),
-            traceparent=telemetry.current_traceparent() or "",
-        )
+    spec = pb.JobSpec(
+        id=job.number,
+        command_id=str(work.command.id),
+        name=task.name or "",
+        num_nodes=task.num_nodes,
+        gpus_per_node=task.resources.gpu_count,
+        setup=setup or "",
+        run=task.run or "",
+        envs=task.envs,
+        secrets=work.runtime.sealer.open(sealed) if sealed else None,
+        user=work.command.owner.name,
+        task_id=f"sky-{job.created_at:%Y-%m-%d-%H-%M-%S-%f}_{cluster.name}_{job.number}",
+        cluster=pb.ClusterInfo(name=cluster.name, cloud=cloud, region=region, zone=zone),
+        traceparent=telemetry.current_traceparent() or "",
     )
+    try:
+        binding.agent(work).submit(spec)
+    except AgentRefusalError as error:
+        # After a restore from backup the id can be another job's, which must not be cancelled for this one.
+        with work.transaction() as transaction:
+            refused = transaction.session.get_one(Job, job.id)
+            refused.status, refused.reason, refused.settled = JobStatus.FAILED_DRIVER, str(error), True
+        raise
     return Done(Result(cluster_id=cluster.id, job_id=job.number, offer=cluster.offer))
 
 
@@ -74,9 +80,11 @@ def withdraw_job(work: Work) -> None:
     with work.transaction() as transaction:
         if job := jobs.of_command(transaction.session, work.command.id):
             job.cancel_requested = True
-    if job and work.has_cluster:
-        with contextlib.suppress(TransientError):  # then the next line to the agent delivers it
+    if job and not job.settled and work.has_cluster:
+        try:
             binding.agent(work).cancel([job.number])
+        except TransientError:
+            _cancel_on_reconnecting(work)
 
 
 def cancel_jobs(work: Work) -> Outcome:
@@ -93,6 +101,8 @@ def cancel_jobs(work: Work) -> Outcome:
     try:
         binding.agent(work).cancel(work.command.notes["job_ids"])
     except TransientError as error:
+        if work.command.errors + 1 >= work.runtime.settings.step_tries:
+            _cancel_on_reconnecting(work)
         raise TransientError(f"{error}; the jobs will be cancelled when it is back") from error
     return None
 
@@ -109,6 +119,12 @@ def await_cancelled(work: Work) -> Outcome:
     if remaining:
         work.say("Some nodes have not confirmed yet. Their part of the job ends when they answer.")
     return Done(Result(cluster_id=work.command.cluster_id, cancelled_job_ids=job_ids))
+
+
+def _cancel_on_reconnecting(work: Work) -> None:
+    """A new line delivers every marked cancellation, and one that is being dialled may not know of this."""
+    with work.transaction() as transaction:
+        clusters.drop_line(transaction.session, transaction.cluster)
 
 
 def _choose(transaction: Transaction, request: CancelRequest) -> list[Job]:

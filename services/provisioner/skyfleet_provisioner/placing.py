@@ -38,7 +38,8 @@ def place(work: Work) -> Outcome:
     mount_paths = [mount.path for mount in request.file_mounts]
     if work.has_cluster and work.cluster.attempt_id:
         require_fit(work.cluster, request.task.resources, request.task.num_nodes)
-        binding.provider(work).check_mounts(mount_paths)
+        for note in binding.provider(work).check_mounts(mount_paths):
+            work.say(note)
         return None
 
     refusals: dict[str, str] = work.command.notes.get("refusals", {})
@@ -48,7 +49,8 @@ def place(work: Work) -> Outcome:
     if not untried:
         return _out_of_places(work, list(refusals.values()), request.retry_until_up)
     account_id, offer = untried[0]
-    provider_of(work.runtime, account_id).check_mounts(mount_paths)
+    for note in provider_of(work.runtime, account_id).check_mounts(mount_paths):
+        work.say(note)
     with work.transaction() as transaction:
         cluster = transaction.cluster if work.has_cluster else _new_cluster(work, transaction, request.task)
         attempt = Attempt(

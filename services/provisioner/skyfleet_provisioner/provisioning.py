@@ -23,7 +23,7 @@ def provision(work: Work) -> Outcome:
 
 def await_agents(work: Work) -> Outcome:
     launching = work.cluster.activity is Activity.LAUNCHING
-    if launching and work.command.tries:
+    if launching and (work.command.tries or work.command.errors):
         binding.observe_nodes(work)
     with work.transaction() as transaction:
         cluster = transaction.cluster

@@ -83,13 +83,14 @@ class Ledger:
         with self._fenced() as (session, cluster):
             before, cluster.agent = cluster.agent, report
             clusters.restate(session, cluster)
-            if before is None or (before.fault, before.silent_nodes) != (report.fault, report.silent_nodes):
-                commands.wake_for_cluster(session, cluster.id)
             lane = commands.lane_of(cluster.workspace_id, cluster.name)
             if autostop_due and not commands.unfinished_in(session, lane, [RequestKind.IDLE]):
                 commands.file(
                     session, cluster.tenancy, RequestKind.IDLE, cluster.name, {}, cluster_id=cluster.id
                 )
+            # After filing: the API, too, takes the lane's lock before any command's row.
+            if before is None or (before.fault, before.silent_nodes) != (report.fault, report.silent_nodes):
+                commands.wake_for_cluster(session, cluster.id)
 
     def store_segments(self, job: JobKey, chunks: Sequence[pb.LogChunk]) -> None:
         segments = []

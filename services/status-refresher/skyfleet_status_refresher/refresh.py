@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from skyfleet.errors import SkyfleetError
 from skyfleet.lifecycle.reports import HEAD_SILENT
-from skyfleet.nodes.agent_client import AgentClient
+from skyfleet.nodes.agent_client import AgentClient, SilentAgentError
 from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.workflow import Done, Outcome, Work
 from skyfleet.schemas.clusters import ClusterStatus, EndCause
@@ -82,9 +82,11 @@ def _probe(runtime: Runtime, cluster: Cluster) -> RefreshFailure | None:
     except SkyfleetError as error:
         with runtime.transaction() as session:
             current = clusters.lock(session, cluster.id)
+            # A refusal comes from a dead owner or a line that is not open. Only a timeout is the agent's.
+            reached_the_line = isinstance(error, SilentAgentError)
             if current.status is not ClusterStatus.UP:
                 return None  # the survey has explained it
-            if current.line_owner_id is None or current.line_epoch != cluster.line_epoch:
+            if not reached_the_line or current.line_epoch != cluster.line_epoch:
                 return RefreshFailure(name=cluster.name, error=str(error))
             # A new line will report for itself, whether the agent is back or not.
             current.agent = HEAD_SILENT

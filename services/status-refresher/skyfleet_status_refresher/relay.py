@@ -1,5 +1,6 @@
 """The internal gRPC service through which other services use this replica's lines."""
 
+import asyncio
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
 from uuid import UUID
@@ -17,6 +18,7 @@ from skyfleet_status_refresher.line import Line
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
+NO_LINE = "this replica has no open line to the cluster"
 _AGENT_METHODS = f"/{agent_pb2.DESCRIPTOR.services_by_name['Agent'].full_name}/"
 
 
@@ -59,6 +61,11 @@ class _Relay(LinesServicer, grpc.GenericRpcHandler):
                     yield reply
             except grpc.aio.AioRpcError as error:
                 await context.abort(error.code(), error.details() or "")
+            except asyncio.CancelledError:
+                # gRPC raises this for a closed channel too, and with no status the caller would wait on.
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise
+                await context.abort(grpc.StatusCode.UNAVAILABLE, NO_LINE)
             finally:
                 call.cancel()
 
@@ -68,5 +75,5 @@ class _Relay(LinesServicer, grpc.GenericRpcHandler):
         headers = {key: str(value) for key, value in context.invocation_metadata() or ()}
         line = self._lines.get(UUID(headers[CLUSTER_HEADER]))
         if line is None or line.channel is None:
-            await context.abort(grpc.StatusCode.UNAVAILABLE, "this replica has no open line to the cluster")
+            await context.abort(grpc.StatusCode.UNAVAILABLE, NO_LINE)
         return line, line.channel

@@ -34,16 +34,16 @@ def api() -> None:
     "--port", type=click.IntRange(1, 65535), help=f"By default {launcher.DEFAULT_PORT}, or a free one."
 )
 @click.option("--foreground", is_flag=True, help="Stay until the fleet stops; Ctrl-C stops it.")
-@options.refused("--deploy", is_flag=True)
+@click.option("--deploy", is_flag=True, help="Listen on every address. The API is plain HTTP.")
 @options.refused("--enable-basic-auth", is_flag=True)
-def start(host: str, port: int | None, foreground: bool) -> None:
+def start(host: str, port: int | None, foreground: bool, deploy: bool) -> None:
     """Start the standalone fleet. Any command that needs it does this too."""
-    home = _standalone_home()
+    home, host = _standalone_home(), "0.0.0.0" if deploy else host
     if running := launcher.find_running(home):
         advice = " Stop it first to change its address." if port or host != launcher.DEFAULT_HOST else ""
         click.echo(f"Skyfleet is already running at {running.endpoint}.{advice}")
-    else:
-        launcher.ensure_running(home, click.echo, host, port)
+        return
+    launcher.ensure_running(home, click.echo, host, port)
     if foreground:
         with contextlib.suppress(KeyboardInterrupt):
             while launcher.find_running(home):

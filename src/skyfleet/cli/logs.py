@@ -25,7 +25,7 @@ TAIL_WHEN_FOLLOWING = 1000
 @click.option("--status", is_flag=True, help="Show only the status, and exit with 0, or 100 to 103.")
 @click.option("--sync-down", "-s", is_flag=True, help="Save the logs under ~/sky_logs, a file for each node.")
 @click.option("--provision", is_flag=True, help="Show how the cluster was last launched or started.")
-@options.refused("--worker", "-w")
+@options.accepted("--worker", "-w", type=int)
 @options.refused("--hook")
 @options.refused("--autostop", is_flag=True)
 @options.config

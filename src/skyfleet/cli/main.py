@@ -53,6 +53,10 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except SkyfleetError as error:
             raise click.ClickException(str(error)) from error
+        except OSError as error:
+            if isinstance(error, BrokenPipeError):
+                raise  # click ends quietly
+            raise click.ClickException(str(error)) from error
 
 
 @click.group("skyfleet", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

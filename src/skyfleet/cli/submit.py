@@ -90,7 +90,7 @@ def execute(
     if name is None or not entrypoint:
         raise click.UsageError("Name a cluster, and a task file or a command.")
     task = build_task([word for word in entrypoint if word], flags, use_mounts=False)
-    name = _checked_name(name)
+    name = _checked_name(name, " If -c belongs to your command, quote the command." * (cluster is not None))
     client = session.connect()
     body = ExecRequest(task=task.spec(), workdir=_upload(client, task).get("workdir"))
     _see_through(client, client.submit(RequestKind.EXEC, name, body), run_async, detach_run)
@@ -151,11 +151,13 @@ def _override_autostop(task: Task, idle_minutes: int | None, down: bool, wait_fo
         raise click.UsageError("--wait-for needs --idle-minutes-to-autostop or --down.")
 
 
-def _checked_name(name: str) -> str:
+def _checked_name(name: str, advice: str = "") -> str:
     try:
         return TypeAdapter(ClusterName).validate_python(name)
     except ValidationError as error:
-        raise click.UsageError(error.errors()[0]["msg"].removeprefix("Value error, ") + ".") from None
+        raise click.UsageError(
+            error.errors()[0]["msg"].removeprefix("Value error, ") + "." + advice
+        ) from None
 
 
 def _fresh_name() -> str:

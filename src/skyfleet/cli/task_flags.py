@@ -73,7 +73,7 @@ def _document(entrypoint: Sequence[str]) -> Document:
         and words.lower().endswith((".yaml", ".yml"))
         and (_is_one_word(words) or os.path.lexists(words))
     ):
-        return read_task(Path(words).expanduser())
+        return read_task(Path(os.path.expanduser(words)))  # noqa: PTH111 - Path's raises for ~typo.yaml
     return Document("the command", {"name": INLINE_TASK_NAME, "run": words} if words else {})
 
 

@@ -48,24 +48,28 @@ class _Rules:
         return GitIgnoreSpec.from_lines(p + "/*" * p.endswith("/**") + self._MARK for p in patterns)
 
 
-def select(root: Path) -> Iterator[Entry]:
+def select(root: Path, never: Path | None = None) -> Iterator[Entry]:
     """In a fixed order, folders first. Links are not followed, and sockets and the like are left out.
 
     A `.skyignore` in the root replaces all of git's rules. Otherwise the `.gitignore` files apply, and the
-    repository's `.git/info/exclude`.
+    repository's `.git/info/exclude`. The folder `never` is left out whatever the rules say.
     """
     if (root / ".skyignore").is_file():
-        return _walk(root, "", _read(root, ".skyignore"), reads_gitignore=False)
-    return _walk(root, "", _inherited(root), reads_gitignore=True)
+        return _walk(root, "", _read(root, ".skyignore"), False, never)
+    return _walk(root, "", _inherited(root), True, never)
 
 
-def _walk(folder: Path, prefix: str, rules: list[_Rules], reads_gitignore: bool) -> Iterator[Entry]:
+def _walk(
+    folder: Path, prefix: str, rules: list[_Rules], reads_gitignore: bool, never: Path | None
+) -> Iterator[Entry]:
     if reads_gitignore:
         rules = rules + _read(folder, ".gitignore")
     with os.scandir(folder) as listing:
         found = sorted(listing, key=lambda item: item.name)
     for item in found:
         is_folder = item.is_dir(follow_symlinks=False)
+        if is_folder and item.path == str(never):
+            continue
         # No .gitignore speaks for .git, which would be broken by losing its `logs` or `index`.
         is_git = reads_gitignore and item.name == ".git"
         if not (is_folder or item.is_symlink() or item.is_file()) or (
@@ -79,6 +83,7 @@ def _walk(folder: Path, prefix: str, rules: list[_Rules], reads_gitignore: bool)
                 f"{prefix}{item.name}/",
                 [] if is_git else rules,
                 reads_gitignore and not is_git,
+                never,
             )
 
 

@@ -30,7 +30,9 @@ def find_server(say: Callable[[str], None]) -> Server:
     if not _is_http_url(endpoint):
         raise SkyfleetError(f"SKYFLEET_ENDPOINT must look like https://host:port, and is {endpoint!r}.")
     token = os.environ.get("SKYFLEET_TOKEN", "").strip()
-    if not (token and token.isascii() and token.isprintable()):
+    if not (token.isascii() and token.isprintable()):
+        raise SkyfleetError("SKYFLEET_TOKEN has a character that no token has; was it pasted with quotes?")
+    if not token:
         raise SkyfleetError("SKYFLEET_ENDPOINT is set, so SKYFLEET_TOKEN must hold a token for that server.")
     return Server(endpoint, token, is_standalone=False)
 

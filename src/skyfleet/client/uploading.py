@@ -10,6 +10,7 @@ from skyfleet.client.api import Client
 from skyfleet.client.selection import Entry, select
 from skyfleet.errors import InvalidError, TooLargeError
 from skyfleet.schemas.uploads import MAX_UPLOAD_BYTES, MAX_UPLOAD_FILES, Mount
+from skyfleet.standalone.home import Home
 from skyfleet.task.model import WORKDIR, Task
 
 
@@ -66,11 +67,15 @@ class _Budget:
     """Refuses an upload that is too large while it is being listed, before a byte of it is read."""
 
     def __init__(self) -> None:
+        # It holds the fleet's keys, and every earlier upload.
+        self._home = Home.from_environment().path.resolve()
         self._files = 0
         self._bytes = 0
 
     def spend_on(self, source: Path) -> Iterator[Entry]:
-        for entry in [Entry("file", source, source.stat())] if source.is_file() else select(source):
+        for entry in (
+            [Entry("file", source, source.stat())] if source.is_file() else select(source, self._home)
+        ):
             self._files += 1
             self._bytes += entry.size
             if self._files > MAX_UPLOAD_FILES or self._bytes > MAX_UPLOAD_BYTES:

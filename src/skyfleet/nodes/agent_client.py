@@ -13,7 +13,6 @@ from skyfleet.nodes.channels import dial
 from skyfleet.platform import telemetry
 from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.trust import Trust
-from skyfleet.platform.workflow import SupersededError
 from skyfleet.store import leases
 from skyfleet_proto import agent_pb2 as pb
 from skyfleet_proto.agent_pb2_grpc import AgentStub
@@ -24,11 +23,18 @@ TRANSFER_SECONDS = 3600
 
 _TRANSIENT = (
     grpc.StatusCode.UNAVAILABLE,
-    grpc.StatusCode.DEADLINE_EXCEEDED,
     grpc.StatusCode.CANCELLED,
     grpc.StatusCode.DATA_LOSS,
     grpc.StatusCode.INTERNAL,
 )
+
+
+class AgentRefusalError(SkyfleetError):
+    pass
+
+
+class SilentAgentError(TransientError):
+    pass
 
 
 class AgentClient:
@@ -72,10 +78,13 @@ class AgentClient:
                 return getattr(self._stub, method)(request, timeout=timeout, metadata=tuple(headers.items()))
             except grpc.RpcError as error:
                 if error.code() is grpc.StatusCode.ABORTED:
-                    raise SupersededError from error
+                    # If a later holder really has the cluster, the caller's next write will find out.
+                    raise TransientError("the cluster's agent has seen a later epoch") from error
+                if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
+                    raise SilentAgentError("the cluster's agent does not answer") from error
                 if error.code() in _TRANSIENT:
                     raise TransientError("the cluster's agent cannot be reached") from error
-                raise SkyfleetError(f"The cluster refused: {error.details()}") from error
+                raise AgentRefusalError(f"The cluster refused: {error.details()}") from error
 
 
 @functools.lru_cache(maxsize=64)

@@ -122,6 +122,7 @@ class Runner:
 
     def _record_outcome(self, transaction: Transaction, outcome: Outcome, woken_at: datetime) -> None:
         command = transaction.command
+        command.errors = 0
         steps = self._steps_of(command)
         following = steps[steps.index(self._step_of(command)) + 1 :]
         if isinstance(outcome, Again):
@@ -145,11 +146,11 @@ class Runner:
         else:
             message = f"Internal error ({type(error).__name__}). Search the server's log for {command.id}."
             allowed = UNEXPECTED_ERROR_TRIES
-        command.tries += 1
-        if command.tries < allowed:
-            if command.tries > 2:
+        command.errors += 1
+        if command.errors < allowed:
+            if command.errors > 2:
                 transaction.say(f"Waiting: {message}")
-            _wait(transaction, min(0.05 * 2**command.tries, LONGEST_RETRY_SECONDS), woken_at)
+            _wait(transaction, min(0.05 * 2**command.errors, LONGEST_RETRY_SECONDS), woken_at)
         elif command.outcome:
             transaction.say(f"Could not finish cleaning up: {message}")
             self._record_outcome(transaction, None, woken_at)
@@ -165,7 +166,7 @@ class Runner:
 
     def _begin_undo(self, transaction: Transaction, outcome: RequestStatus) -> None:
         command = transaction.command
-        command.outcome = outcome
+        command.outcome, command.errors = outcome, 0
         if undo := self._workflows[command.kind].undo:
             command.status, command.step, command.tries = RequestStatus.RUNNING, undo[0].__name__, 0
             command.due_at = now(transaction.session)

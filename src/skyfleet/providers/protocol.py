@@ -35,8 +35,8 @@ class Provider(Protocol):
     def offers(self, resources: Resources, num_nodes: int) -> list[Offer]:
         """Best first. Raises NoOfferError instead of returning none."""
 
-    def check_mounts(self, paths: Sequence[str]) -> None:
-        """Raises DeniedError, naming the path, if its nodes cannot have one of these."""
+    def check_mounts(self, paths: Sequence[str]) -> list[str]:
+        """What the user should know of them. Raises DeniedError, naming the path, for one it cannot have."""
 
     def launch(self, order: LaunchOrder) -> list[Node]:
         """Repeating an attempt returns the same nodes. Raises OutOfCapacityError."""

@@ -78,12 +78,15 @@ def drop_line(session: Session, cluster: Cluster) -> None:
 def restate(session: Session, cluster: Cluster) -> None:
     if cluster.ended_at:
         return
-    autodown = cluster.autostop is not None and cluster.autostop.down
-    derived = derive_status(cluster.activity, cluster.num_nodes, cluster.nodes, cluster.agent, autodown)
+    derived = derive_status(
+        cluster.activity, cluster.num_nodes, cluster.nodes, cluster.agent, cluster.autodown_armed
+    )
     if derived.end_cause:
         end(session, cluster, derived.end_cause, derived.reason)
         return
     _set_status(session, cluster, derived)
+    if derived.status is ClusterStatus.STOPPED:
+        cluster.autodown_armed = False
     head_is_off = all(node.index != 0 or node.state is NodeState.STOPPED for node in cluster.nodes)
     if head_is_off and cluster.activity is None:
         jobs.presume_ended(

@@ -131,6 +131,8 @@ class Cluster(Owned, Base):
     attempt_id: Mapped[UUID | None]
     offer: Mapped[Offer | None] = mapped_column(Versioned(Offer))
     autostop: Mapped[Autostop | None] = mapped_column(Versioned(Autostop))
+    # The running head has been told to autodown, so its powering off means the end.
+    autodown_armed: Mapped[bool] = mapped_column(default=False)
     provision_request_id: Mapped[UUID | None]
     last_job_id: Mapped[int] = mapped_column(default=0)
 
@@ -221,8 +223,9 @@ class Command(Owned, Base):
     step: Mapped[str | None]
     # What its steps have learnt, for later steps and for undoing them.
     notes: Mapped[dict[str, Any]] = mapped_column(Versioned(dict[str, Any]), default=dict)
-    # Tries of the current step. A count and not a deadline, so that downtime uses none of it.
+    # The current step's waits, and its errors in a row. Counts, so that downtime uses up neither.
     tries: Mapped[int] = mapped_column(default=0)
+    errors: Mapped[int] = mapped_column(default=0)
     # Set when it has failed or been cancelled, and is being undone.
     outcome: Mapped[RequestStatus | None] = mapped_column(words(RequestStatus))
     due_at: Mapped[datetime] = mapped_column(server_default=func.now())

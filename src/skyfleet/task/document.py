@@ -58,7 +58,10 @@ def _syntax_problem(name: str, error: yaml.MarkedYAMLError) -> Problem:
     if "'\\t'" in problem:
         advice = "indent with spaces, not tabs"
     elif "alias" in problem or "the tag" in problem:
-        problem, advice = "YAML gives * and ! a meaning at the start of a value", "put the value in quotes"
+        problem, advice = (
+            "YAML gives a meaning to = alone, and to a leading * or !",
+            "put the value in quotes",
+        )
     elif "mapping values" in problem:
         advice = "check the indentation; a value with ': ' in it needs quotes, or a block that starts with |"
     else:

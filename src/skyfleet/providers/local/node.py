@@ -28,10 +28,12 @@ from skyfleet_proto.agent_pb2 import AgentConfig
 
 NODE_VARIABLE = "SKYFLEET_LOCAL_NODE"
 KILL_SECONDS = 10
+# Short, to leave room in a node's home for the 107 bytes of a Unix socket's path.
+SHORT_ID = 8
 
 # What a job sees of the server's environment: how to find programs, packages and the network, and
 # none of its credentials.
-_INHERITED = """PATH LD_LIBRARY_PATH PYTHONPATH USER LOGNAME SHELL HOME LANG LC_* TZ TMPDIR CUDA_HOME
+_INHERITED = """PATH LD_LIBRARY_PATH PYTHONPATH SHELL HOME LANG LC_* TZ TMPDIR CUDA_HOME
     *_PROXY *_proxy SSL_CERT_* *_CA_BUNDLE PIP_* UV_INDEX* UV_DEFAULT_INDEX"""
 
 # The node's init: it keeps the agent alive until the agent asks to power off.
@@ -40,7 +42,7 @@ until "$0" -P -m skyfleet_agent agent; do [ -d "$PWD" ] || exit; sleep 0.5; done
 : > powered-off
 """
 
-_FOLDER_NAME = re.compile(r"(?P<cluster>[0-9a-f]{32})-(?P<attempt>[0-9a-f]{32})-(?P<index>\d+)")
+_FOLDER_NAME = re.compile(r"(?P<cluster>[0-9a-f]+)-(?P<attempt>[0-9a-f]{32})-(?P<index>\d+)")
 
 
 class NodeRecord(BaseModel):
@@ -68,7 +70,7 @@ class LocalNode:
 
     @classmethod
     def of(cls, root: Path, order: LaunchOrder, index: int) -> "LocalNode":
-        return cls(root / f"{order.cluster_id.hex}-{order.attempt_id.hex}-{index}")
+        return cls(root / f"{order.cluster_id.hex[:SHORT_ID]}-{order.attempt_id.hex}-{index}")
 
     @property
     def exists(self) -> bool:
@@ -92,6 +94,12 @@ class LocalNode:
         except FileNotFoundError:
             pass
         return False
+
+    def has_unreleased_gpus(self) -> bool:
+        return self.observe().state is NodeState.STOPPED and bool(self.record().gpus)
+
+    def release_gpus(self) -> None:
+        self._save(self.record().model_copy(update={"gpus": ()}))
 
     def observe(self) -> Node:
         node = Node(
@@ -146,6 +154,7 @@ class LocalNode:
     def _environment(self) -> dict[str, str]:
         inherited = {name for pattern in _INHERITED.split() for name in fnmatch.filter(os.environ, pattern)}
         return {
+            **dict.fromkeys(["USER", "LOGNAME"], psutil.Process().username()),
             **{name: os.environ[name] for name in inherited},
             # The order in which nvidia-smi numbers them.
             "CUDA_DEVICE_ORDER": "PCI_BUS_ID",

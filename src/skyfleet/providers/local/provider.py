@@ -15,7 +15,7 @@ from skyfleet.lifecycle.reports import Node
 from skyfleet.placement.choice import LOCAL, is_within, memory_gb
 from skyfleet.providers.errors import DeniedError, NoOfferError, OutOfCapacityError
 from skyfleet.providers.local import machine
-from skyfleet.providers.local.node import LocalNode, kill_processes
+from skyfleet.providers.local.node import SHORT_ID, LocalNode, kill_processes
 from skyfleet.providers.protocol import LaunchOrder
 from skyfleet.schemas.clusters import Offer
 from skyfleet.task.model import Resources
@@ -32,7 +32,7 @@ class LocalProvider:
 
     def __init__(self, deployment_id: UUID, config: Mapping[str, Any]) -> None:
         self._base = Path(config["folder"])
-        self._root = self._base / deployment_id.hex
+        self._root = self._base / deployment_id.hex[:SHORT_ID]
 
     def offers(self, resources: Resources, num_nodes: int) -> list[Offer]:
         if num_nodes > MAX_NODES:
@@ -53,13 +53,22 @@ class LocalProvider:
             raise NoOfferError("it has no regions or zones")
         return [offer]
 
-    def check_mounts(self, paths: Sequence[str]) -> None:
+    def check_mounts(self, paths: Sequence[str]) -> list[str]:
         for path in paths:
             if path.startswith("/") and not machine.has_mount_namespaces():
                 raise DeniedError(
                     f"Cannot mount {path} on local: this system gives no private mount namespaces, and "
                     f"writing there would change the machine's own files. Mount it at ~{path} instead."
                 )
+        shadowed = {
+            next(parent for parent in Path(path).parents if parent.exists())
+            for path in paths
+            if path.startswith("/")
+        }
+        return [
+            f"With this mount, new files in {folder} are private to each node."
+            for folder in sorted(shadowed - {Path("/")})
+        ]
 
     def launch(self, order: LaunchOrder) -> list[Node]:
         with self._exclusively():
@@ -137,6 +146,13 @@ class LocalProvider:
     def _free_gpus(self) -> list[machine.Gpu]:
         """Counts every deployment that keeps its nodes in this folder."""
         nodes = [node for root in self._base.iterdir() if root.is_dir() for node in LocalNode.all_in(root)]
+        for node in nodes:
+            if node.has_unreleased_gpus():  # it crashed, and its jobs may have outlived it
+                running = [
+                    other for other in nodes if other.attempt_id == node.attempt_id and other.is_running()
+                ]
+                kill_processes(node.attempt_id, spared=running)
+                node.release_gpus()
         held = {index for node in nodes for index in node.observe().gpus}
         return [gpu for gpu in machine.gpus() if gpu.index not in held]
 

@@ -93,6 +93,7 @@ def upgrade() -> None:
         sa.Column("attempt_id", sa.Uuid(), nullable=True),
         sa.Column("offer", JSONB(), nullable=True),
         sa.Column("autostop", JSONB(), nullable=True),
+        sa.Column("autodown_armed", sa.Boolean(), nullable=False),
         sa.Column("provision_request_id", sa.Uuid(), nullable=True),
         sa.Column("last_job_id", sa.Integer(), nullable=False),
         sa.Column("nodes", JSONB(), nullable=False),
@@ -183,6 +184,7 @@ def upgrade() -> None:
         sa.Column("step", sa.Text(), nullable=True),
         sa.Column("notes", JSONB(), nullable=False),
         sa.Column("tries", sa.Integer(), nullable=False),
+        sa.Column("errors", sa.Integer(), nullable=False),
         sa.Column("outcome", sa.String(32), nullable=True),
         sa.Column("due_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False),
         sa.Column(
