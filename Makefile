@@ -4,7 +4,7 @@ UV := $(shell command -v uv || echo .tools/bin/uv)
 SYSTEM_PYTHON ?= /usr/bin/python3
 PROTO_OUT ?= proto
 
-.PHONY: install engines demo test test-infra lint proto bench
+.PHONY: install engines demo test test-infra lint proto schema bench
 
 install: $(UV)
 	$(UV) sync --locked --quiet
@@ -46,5 +46,9 @@ proto:
 		--python_out=$(PROTO_OUT) --grpc_python_out=$(PROTO_OUT) \
 		--mypy_out=quiet:$(PROTO_OUT) --mypy_grpc_out=quiet:$(PROTO_OUT) proto/skyfleet_proto/*.proto
 
+schema:
+	$(BIN)/skyfleet validate --schema > docs/task.schema.json
+
 bench: engines
 	$(BIN)/python -m benchmarks.standalone
+	$(BIN)/python -m benchmarks.placement

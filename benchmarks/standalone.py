@@ -24,7 +24,7 @@ MIB = 2**20
 
 
 def report(what: str, values: list[float], unit: str, target: float | None) -> None:
-    digits = 2 if unit == "s" else 0
+    digits = {"s": 2, "ms": 1}.get(unit, 0)
     median = statistics.median(values)
     spread = f" ({min(values):.{digits}f} to {max(values):.{digits}f})" if len(values) > 1 else ""
     goal = "" if target is None else f"{target:g} {unit}" + " **missed**" * (median > target)

@@ -11,7 +11,11 @@ SKYFLEET = str(Path(sys.executable).with_name("skyfleet"))
 
 
 def clean_environment():
-    return {name: value for name, value in os.environ.items() if not name.startswith(("SKYFLEET_", "OTEL_"))}
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("SKYFLEET_", "SKYPILOT_", "OTEL_"))
+    }
 
 
 @dataclass

@@ -50,6 +50,7 @@ class Fleet:
             "blob_folder": folder / "blobs",
             "api_port": free_port(),
             "survey_seconds": 0.5,
+            "retry_until_up_seconds": 0.5,
             **settings,
         }
         self.environment = clean_environment() | {
@@ -63,9 +64,18 @@ class Fleet:
         self.client = Client(Server(self.endpoint, self.token, is_standalone=True))
         self.http = self.http_for(self.token)
 
-    def enrol(self, user, workspace, token, local=True):
+    def enrol(self, user, workspace, token, local=True, providers=()):
         nodes = ["--local-nodes", self.folder / "nodes"] if local else []
-        init = ["admin", "init", "--user", user, "--workspace", workspace, *nodes]
+        init = [
+            "admin",
+            "init",
+            "--user",
+            user,
+            "--workspace",
+            workspace,
+            *nodes,
+            *(f"--enable={p}" for p in providers),
+        ]
         Cli(self.environment)(*init, env={"SKYFLEET_ADMIN_TOKEN": token})
 
     def cli_for(self, token):

@@ -15,7 +15,12 @@ from tests.beds.waiting import eventually
 class Standalone:
     def __init__(self, home, program=SKYFLEET, environment=None, **options):
         self.home = home
-        variables = {"SKYFLEET_HOME": str(home), "PATH": path_with_engines(), **(environment or {})}
+        variables = {
+            "SKYFLEET_HOME": str(home),
+            "HOME": str(home.parent),
+            "PATH": path_with_engines(),
+            **(environment or {}),
+        }
         self.cli = Cli(clean_environment() | variables, program, **options)
 
     def pids(self):

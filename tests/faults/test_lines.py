@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from skyfleet.schemas.requests import AutostopRequest, CancelRequest
-from skyfleet.task.model import Autostop
+from skyfleet.task.resources import Autostop
 from tests.beds.fleet import SERVICES
 from tests.beds.processes import agent_of, node_processes
 from tests.beds.waiting import eventually

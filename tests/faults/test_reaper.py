@@ -6,16 +6,18 @@ import pytest
 from skyfleet.nodes.channels import agent_config
 from skyfleet.platform.trust import Trust
 from skyfleet.providers.local.provider import LocalProvider
-from skyfleet.providers.protocol import LaunchOrder
-from skyfleet.task.model import Resources
+from skyfleet.providers.protocol import LaunchOrder, ProviderContext
+from skyfleet.task.resources import Resources
 from tests.beds.waiting import eventually
 
 
 @contextlib.contextmanager
 def unrecorded_node(fleet, deployment_id):
-    provider = LocalProvider(deployment_id, {"folder": fleet.folder / "nodes"})
+    provider = LocalProvider(ProviderContext(deployment_id, {"folder": fleet.folder / "nodes"}, market=None))
     agent = agent_config(Trust.issue(uuid.uuid4()), fleet.runtime.settings)
-    order = LaunchOrder(uuid.uuid4(), uuid.uuid4(), provider.offers(Resources(), 1)[0], 1, agent)
+    order = LaunchOrder(
+        uuid.uuid4(), uuid.uuid4(), provider.offers(Resources(), 1)[0], 1, agent, Resources(), {}
+    )
     provider.launch(order)
     try:
         yield lambda: provider.observe(order.attempt_id)[0]

@@ -76,11 +76,12 @@ def test_commands_on_one_name_run_in_the_order_they_were_filed(fleet, name):
 @pytest.mark.parametrize(
     ("flags", "complaint"),
     [
-        (["--infra", "aws/us-east-1"], "aws is not enabled here. Enabled: local."),
+        (["--infra", "aws/us-east-1"], "Error: aws is not enabled. 'skyfleet check aws' says why.\n"),
         (["--infra", "local/moon"], "no regions"),
         (["--gpus", "A100:8"], "this machine has H100:4, T4:1"),
         (["--gpus", "H100:4", "--num-nodes", 2], "needs 8 x H100"),
         (["--cpus", "100000+"], "asks for 100000+ CPUs"),
+        (["--use-spot", "--image-id", "docker:ubuntu"], "local: it cannot honour use_spot or image_id"),
         (["--memory", "1PB"], "GB of memory"),
     ],
 )

@@ -130,3 +130,23 @@ def test_a_wrong_task_starts_no_server(tmp_path):
     ran = fleet.cli("launch", "-y", "task.yaml", cwd=tmp_path, expect=1)
     assert ran.err == "Error: task.yaml:3: resources.cpu: unknown key; did you mean cpus?\n"
     assert not fleet.home.exists()
+
+
+def test_the_users_config_is_the_servers_and_ours_replaces_skypilots(fleet):
+    theirs, ours = fleet.home.parent / ".sky/config.yaml", fleet.home / "config.yaml"
+    theirs.parent.mkdir()
+    theirs.write_text("allowed_clouds: [aws]\napi_server: {endpoint: 'http://127.0.0.1:1'}")
+    assert "allowed_clouds leaves it out" in fleet.cli("check", "local").out
+
+    ours.write_text("allowed_clouds: [local]")
+    assert "Warning" not in fleet.cli("launch", "--dryrun").err
+
+    token = fleet.cli("api", "token").out.strip()
+    elsewhere = Standalone(fleet.home.with_name("client"))
+    elsewhere.home.mkdir()
+    remote = {"endpoint": fleet.cli.json("api", "info")["endpoint"], "service_account_token": token}
+    (elsewhere.home / "config.yaml").write_text(json.dumps({"api_server": remote}))
+    assert "Warning" not in elsewhere.cli("launch", "--dryrun", env={"NO_PROXY": "*"}).err
+    assert not (elsewhere.home / "run").exists()
+    for config in (theirs, ours):
+        config.unlink()

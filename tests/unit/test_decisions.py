@@ -5,14 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skyfleet.errors import InvalidError
 from skyfleet.lifecycle.reaping import find_leftovers
 from skyfleet.lifecycle.reports import HEAD_SILENT, AgentReport, Node, NodeState
 from skyfleet.lifecycle.status import Activity, derive_status
 from skyfleet.placement.choice import providers_to_ask, shortfalls
+from skyfleet.placement.search import NoOfferError
 from skyfleet.providers.local.machine import gpu_names
-from skyfleet.schemas.clusters import Offer
-from skyfleet.task.model import Resources
+from skyfleet.schemas.offers import Offer
+from skyfleet.task.resources import Resources
 from skyfleet_agent.scheduling import WHOLE, Capacity, allocate
 
 ATTEMPT = uuid.UUID(int=1)
@@ -85,20 +85,17 @@ def test_local_is_asked_only_when_named_or_alone():
     assert providers_to_ask(None, ["local"]) == ["local"]
     assert providers_to_ask(None, ["local", "kubernetes", "aws"]) == ["aws", "kubernetes"]
     assert providers_to_ask("local", ["local", "aws"]) == ["local"]
-    with pytest.raises(InvalidError, match="gcp is not enabled"):
+    with pytest.raises(NoOfferError, match="gcp is not enabled"):
         providers_to_ask("gcp", ["local"])
 
 
 def test_a_cluster_takes_any_task_that_asks_for_no_more():
-    offer = Offer(cloud="aws", region="us-east-1", cpus=8, memory_gb=32, accelerators={"T4": 1})
-    assert (
-        shortfalls(Resources(infra="*/us-east-1", cpus=2, memory="4x", accelerators="t4:0.5"), 1, offer, 2)
-        == []
-    )
-    greedy = Resources(infra="aws/eu-west-1", cpus="9+", memory="5x", accelerators="T4:2")
-    assert shortfalls(greedy, 3, offer, 2) == [
-        "3 nodes",
+    offer = Offer(cloud="aws", region="us-east-1", cpus=8, memory=32, accelerators={"T4": 1})
+    assert shortfalls(Resources(infra="*/us-east-1", cpus=2, memory="4x", accelerators="t4:0.5"), offer) == []
+    greedy = Resources(infra="aws/eu-west-1", cpus="9+", memory="5x", accelerators="T4:2", use_spot=True)
+    assert shortfalls(greedy, offer) == [
         "infra aws/eu-west-1",
+        "spot machines",
         "9+ CPUs",
         "5x GB of memory",
         "T4:2",

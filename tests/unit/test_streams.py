@@ -4,7 +4,7 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skyfleet.cli.job_output import LogPrinter
+from skyfleet.client.job_logs import LogPrinter
 from skyfleet.schemas.jobs import LogChunk
 from skyfleet_agent.masking import MASK, Masker
 

@@ -1,12 +1,17 @@
+from pathlib import Path
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from skyfleet.sdk.tasks import Task
 from skyfleet.task import units
-from skyfleet.task.document import MAX_FILE_BYTES
-from skyfleet.task.model import REVEAL_SECRETS, Autostop, TaskSpec
+from skyfleet.task.document import MAX_FILE_BYTES, read_documents
+from skyfleet.task.launchable import check_launchable
+from skyfleet.task.model import REVEAL_SECRETS, TaskSpec
 from skyfleet.task.problems import TaskError
-from skyfleet.task.resolve import Override, read_task, resolve
+from skyfleet.task.resolve import Override
+from skyfleet.task.resources import Autostop
 
 CLEAN = """\
 name: train
@@ -29,7 +34,9 @@ def load(tmp_path, monkeypatch):
 
     def load(content, *overrides):
         (tmp_path / "t.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return resolve(read_task((tmp_path / "t.yaml").relative_to(tmp_path)), overrides)
+        resolved = Task.from_documents(read_documents(Path("t.yaml")), "t.yaml", overrides).resolved
+        resolved.warnings.extend(check_launchable(resolved))
+        return resolved
 
     return load
 
@@ -41,7 +48,7 @@ def load(tmp_path, monkeypatch):
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
         f"---\n# a note\n{CLEAN}---\n",
-        CLEAN.replace("num_nodes: 2", "num_nodes: '2'  ").replace("local", "LOCAL"),
+        CLEAN.replace("num_nodes: 2", "num_nodes: '2'  ").replace("local", "LOCAL").replace("A100", "a100"),
         CLEAN.replace("accelerators: A100:8", "gpus: {A100: 8}"),
         CLEAN.replace("infra: local", "<<: &place {cloud: local}").replace(
             "envs:", "setup:\nworkdir: null\nenvs:"
@@ -50,13 +57,7 @@ def load(tmp_path, monkeypatch):
     ids=["crlf", "bom", "utf-16", "markers", "quoted", "gpus", "merge and nulls"],
 )
 def test_a_file_as_people_save_it_is_the_same_task(load, saved):
-    def essentials(task):
-        return task.model_dump() | {
-            "resources": task.resources.model_dump(exclude={"infra"}),
-            "cloud": task.resources.cloud,
-        }
-
-    assert essentials(load(saved).task) == essentials(load(CLEAN).task)
+    assert load(saved).task == load(CLEAN).task
 
 
 @pytest.mark.parametrize(
@@ -70,7 +71,7 @@ def test_a_file_as_people_save_it_is_the_same_task(load, saved):
             "resources:\n\n  memory: 16G",
             "t.yaml:3: resources.memory: '16G' is not an amount of memory; write 16",
         ),
-        ("resources:\n  gpus: A100:0", "resources.accelerators: 'A100:0' is not an accelerator"),
+        ("resources:\n  gpus: A100:0", "t.yaml:2: resources.gpus: 'A100:0' is not an accelerator"),
         ("resources: {infra: aws//a}", "has an empty part"),
         ("resources: {infra: aws, cloud: aws}", "says the same as cloud"),
         ("resources: big", "t.yaml:1: resources: must be a mapping"),
@@ -83,16 +84,15 @@ def test_a_file_as_people_save_it_is_the_same_task(load, saved):
         ("secrets:\n  TOKEN:", "pass --secret TOKEN=VALUE"),
         ("envs: {A: [1]}", "put it in quotes"),
         ("envs: {DAY: 2024-13-45}", "t.yaml:1: envs.DAY: YAML cannot read this value; quote it"),
-        ("envs: {A: 1}\nsecrets: {A: 2}", "A is in both envs and secrets"),
         ("resources:\n\tcpus: 2", "t.yaml:2: found character '\\t'"),
         ("run: echo a: b", "a value with ': ' in it needs quotes"),
         ("run: !!python/object/apply:os.system [id]", "run: must be text"),
         ("workdir: nowhere", "t.yaml:1: workdir: there is no folder 'nowhere'; relative paths start from"),
         ("file_mounts:\n  ~/../x: .", "t.yaml:2: file_mounts.~/../x: a mount's path cannot"),
         ("workdir: .\nfile_mounts: {~/sky_workdir: .}", "is where workdir goes"),
-        ("file_mounts:\n  /data: s3://bucket", "t.yaml:2: file_mounts./data: buckets are not supported yet"),
-        ("run: a\nservice: {replicas: 2}", "t.yaml:2: service: is not supported yet"),
-        ("run: a\n---\nrun: b", "has several documents"),
+        ("file_mounts:\n  /data: s3://bucket", "t.yaml:2: file_mounts./data: buckets cannot be mounted yet"),
+        ("run: a\nservice: {replicas: 2}", "t.yaml:2: service: is understood, but cannot be run yet"),
+        ("run: a\n---\nrun: b", "t.yaml:3: is a pipeline or a job group"),
         ("# nothing\n", "is empty"),
         ("just words", "a task is a mapping"),
         (b"run: a\nname: caf\xe9", "t.yaml:2: has a character that YAML cannot hold; save the file as UTF-8"),
@@ -106,7 +106,7 @@ def test_a_wrong_file_gets_its_line_its_key_and_a_way_out(load, content, message
 
 def test_every_mistake_is_reported_at_once(load):
     with pytest.raises(TaskError) as raised:
-        load("nme: a\nnum_nodes: x\nworkdir: nowhere")
+        load("nme: a\nnum_nodes: x\nresources: {cpus: y}")
     assert sorted(problem.place for problem in raised.value.problems) == ["t.yaml:1", "t.yaml:2", "t.yaml:3"]
 
 
@@ -136,9 +136,9 @@ def test_a_file_past_a_limit_is_refused(load, content):
 
 
 def test_a_harmless_setting_that_cannot_be_honoured_is_warned_about(load):
-    resolved = load("resources:\n  disk_size: 100\n  use_spot: false")
+    resolved = load("resources:\n  priority: 100\n  use_spot: false")
     assert list(map(str, resolved.warnings)) == [
-        "t.yaml:2: resources.disk_size: has no effect yet and is ignored"
+        "t.yaml:2: resources.priority: is for managed jobs, and has no effect on a cluster's job"
     ]
 
 

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from skyfleet.errors import ConflictError, InvalidError
 from skyfleet.platform import telemetry
-from skyfleet.schemas.requests import ExecRequest, PlanRequest, Request, RequestKind
+from skyfleet.schemas.requests import ExecRequest, Request, RequestKind, TaskRequest
 from skyfleet.store import clusters, commands, uploads
 from skyfleet.store.tables import Command
 from skyfleet.task.model import REVEAL_SECRETS
@@ -17,7 +17,7 @@ from skyfleet_api import views
 from skyfleet_api.access import CallerDep, RuntimeDep
 from skyfleet_api.routes.uploads import require_within_limit
 
-_NEED_NO_CLUSTER = (RequestKind.LAUNCH, RequestKind.PLAN, RequestKind.REFRESH)
+_NEED_NO_CLUSTER = (RequestKind.LAUNCH, RequestKind.PLAN, RequestKind.REFRESH, RequestKind.CHECK)
 _CANCELLED_BY_DOWN = (RequestKind.LAUNCH, RequestKind.START, RequestKind.EXEC)
 
 log = structlog.get_logger()
@@ -40,9 +40,9 @@ class Filing:
         self._key = idempotency_key
 
     def file(self, kind: RequestKind, cluster_name: str | None, body: BaseModel) -> Request:
-        content = body.model_dump(mode="json", context=REVEAL_SECRETS)
+        content = body.model_dump(mode="json", exclude_defaults=True, context=REVEAL_SECRETS)
         fingerprint = self._runtime.sealer.fingerprint([kind, cluster_name, content])
-        secrets = content["task"].pop("secrets") if isinstance(body, PlanRequest) else None
+        secrets = content["task"].pop("secrets", None) if isinstance(body, TaskRequest) else None
         with self._runtime.transaction() as session:
             command = self._replay(session, fingerprint)
             if command is None:

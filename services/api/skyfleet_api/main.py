@@ -18,7 +18,7 @@ from skyfleet_api import problems
 from skyfleet_api.access import CallerDep, RequireToken, RuntimeDep
 from skyfleet_api.body_limit import LimitBodies
 from skyfleet_api.live_tail import LiveTail
-from skyfleet_api.routes import clusters, commands, jobs, requests, uploads
+from skyfleet_api.routes import clusters, commands, jobs, market, requests, uploads
 
 
 def create_app(runtime: Runtime) -> FastAPI:
@@ -50,7 +50,7 @@ def create_app(runtime: Runtime) -> FastAPI:
     # The middleware does the checking; this only tells OpenAPI.
     v1 = APIRouter(prefix="/v1", dependencies=[Depends(HTTPBearer())], responses=problems.RESPONSES)
     v1.get("/info")(get_info)
-    for module in (clusters, commands, jobs, requests, uploads):
+    for module in (clusters, commands, jobs, market, requests, uploads):
         v1.include_router(module.router)
     app.include_router(v1)
     return app

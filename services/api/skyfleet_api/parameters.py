@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import Path, Query
 
 from skyfleet.schemas.common import MAX_PAGE_SIZE
-from skyfleet.task.model import Text
+from skyfleet.task.fields import Text
 
 MAX_BIGINT = 2**63 - 1
 

@@ -16,8 +16,9 @@ from skyfleet.errors import (
     SkyfleetError,
     TooLargeError,
     TransientError,
+    kind_of,
 )
-from skyfleet.schemas.common import Problem
+from skyfleet.schemas.common import ERROR_TYPE, Problem
 
 MEDIA_TYPE = "application/problem+json"
 MAX_LISTED = 10
@@ -39,10 +40,15 @@ _STATUSES = {
 }
 
 
-def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
+def problem(
+    status: int, detail: str, headers: Mapping[str, str] | None = None, type_uri: str = "about:blank"
+) -> Response:
     # A validation error can quote a key that is not valid Unicode.
     body = Problem(
-        title=HTTPStatus(status).phrase, status=status, detail=detail.encode(errors="replace").decode()
+        type=type_uri,
+        title=HTTPStatus(status).phrase,
+        status=status,
+        detail=detail.encode(errors="replace").decode(),
     )
     return Response(body.model_dump_json(), status, headers, MEDIA_TYPE)
 
@@ -54,9 +60,8 @@ def database_is_away() -> Response:
 def install(app: FastAPI) -> None:
     @app.exception_handler(SkyfleetError)
     async def ours(_: Request, error: SkyfleetError) -> Response:
-        return problem(
-            next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 500), str(error)
-        )
+        status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 500)
+        return problem(status, str(error), type_uri=ERROR_TYPE + kind_of(error))
 
     @app.exception_handler(HTTPException)
     async def routing(_: Request, error: HTTPException) -> Response:

@@ -52,4 +52,5 @@ def request(row: tables.Command) -> Request:
         cancel_requested=row.cancel_requested,
         result=row.result,
         error=row.error,
+        error_kind=row.error_kind,
     )

@@ -3,7 +3,7 @@
 from skyfleet.platform.workflow import Done, Outcome, Work
 from skyfleet.schemas.clusters import ClusterStatus
 from skyfleet.schemas.requests import AutostopRequest, LaunchRequest, RequestKind, Result, StartRequest
-from skyfleet.task.model import Autostop
+from skyfleet.task.resources import Autostop
 from skyfleet_proto import agent_pb2 as pb
 from skyfleet_provisioner import binding
 
@@ -35,7 +35,7 @@ def _wanted(work: Work) -> Autostop | None:
         return work.body(AutostopRequest).autostop
     if work.command.kind is RequestKind.START:
         asked = work.body(StartRequest).autostop
-    elif (in_task := work.body(LaunchRequest).task.resources.autostop) is False:
+    elif (in_task := work.body(LaunchRequest).task.resources.candidates[0].autostop) is False:
         return None
     else:
         asked = in_task

@@ -4,9 +4,9 @@ import time
 from collections.abc import Iterator
 from typing import IO
 
+from skyfleet.blobs import upload_key
 from skyfleet.platform.workflow import Again, Outcome, Work
 from skyfleet.schemas.requests import ExecRequest, LaunchRequest
-from skyfleet.store.blobs import upload_key
 from skyfleet_proto import agent_pb2 as pb
 from skyfleet_proto.conventions import CHUNK_BYTES
 from skyfleet_provisioner import binding

@@ -2,17 +2,19 @@
 
 from sqlalchemy import select
 
-from skyfleet.errors import ConflictError, NotFoundError, TransientError
+from skyfleet.errors import ClusterNotUpError, NotFoundError, TransientError
 from skyfleet.lifecycle.status import Activity
 from skyfleet.nodes.agent_client import AgentRefusalError
 from skyfleet.platform import telemetry
+from skyfleet.platform.config import refuse_admin_policy
 from skyfleet.platform.workflow import Again, Done, Outcome, Transaction, Work
 from skyfleet.schemas.clusters import ClusterStatus
 from skyfleet.schemas.jobs import JobStatus
 from skyfleet.schemas.requests import CancelRequest, ExecRequest, LaunchRequest, RequestKind, Result
 from skyfleet.store import clusters, jobs
 from skyfleet.store.tables import Job
-from skyfleet.task.model import Resources, TaskSpec
+from skyfleet.task.accelerators import is_gpu
+from skyfleet.task.model import TaskSpec
 from skyfleet_proto import agent_pb2 as pb
 from skyfleet_provisioner import binding, placing
 
@@ -22,12 +24,15 @@ CANCEL_CHECKS = 30
 
 def admit_exec(work: Work) -> None:
     task = work.body(ExecRequest).task
+    refuse_admin_policy(work.runtime)
     with work.transaction() as transaction:
         cluster = binding.existing_cluster(transaction)
     if clusters.head_of(cluster.nodes) is None or cluster.activity is Activity.TERMINATING:
         advice = f" Run 'skyfleet start {cluster.name}'." if cluster.status is ClusterStatus.STOPPED else ""
-        raise ConflictError(f"Cluster {cluster.name} is {cluster.status}: {cluster.status_reason}.{advice}")
-    placing.require_fit(cluster, Resources(accelerators=task.resources.accelerators), task.num_nodes)
+        raise ClusterNotUpError(
+            f"Cluster {cluster.name} is {cluster.status}: {cluster.status_reason}.{advice}"
+        )
+    placing.fitting(cluster, task, accelerators_only=True)
     if cluster.status is not ClusterStatus.UP:
         raise TransientError(f"cluster {cluster.name} is not up: {cluster.status_reason}")
 
@@ -54,7 +59,7 @@ def submit_job(work: Work) -> Outcome:
         command_id=str(work.command.id),
         name=task.name or "",
         num_nodes=task.num_nodes,
-        gpus_per_node=task.resources.gpu_count,
+        gpus_per_node=sum(count for name, count in job.accelerators.items() if is_gpu(name)),
         setup=setup or "",
         run=task.run or "",
         envs=task.envs,
@@ -147,6 +152,9 @@ def _choose(transaction: Transaction, request: CancelRequest) -> list[Job]:
 
 def _new_job(transaction: Transaction, task: TaskSpec) -> Job:
     cluster = transaction.cluster
+    is_exec = transaction.command.kind is RequestKind.EXEC
+    resources = placing.fitting(cluster, task, accelerators_only=is_exec)
+    implied = cluster.offer.accelerators if cluster.offer else {}
     cluster.last_job_id += 1
     job = Job(
         **transaction.command.tenancy,
@@ -155,7 +163,7 @@ def _new_job(transaction: Transaction, task: TaskSpec) -> Job:
         command_id=transaction.command.id,
         name=task.name,
         num_nodes=task.num_nodes,
-        accelerators=task.resources.accelerators or {},
+        accelerators=resources.accelerators or (implied if resources.instance_type else {}),
     )
     transaction.session.add(job)
     return job

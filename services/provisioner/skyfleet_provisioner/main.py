@@ -3,13 +3,14 @@ from skyfleet.platform.worker import run_worker
 from skyfleet.platform.workflow import Workflow
 from skyfleet.schemas.requests import RequestKind
 from skyfleet.store.commands import PROVISIONER
-from skyfleet_provisioner import autostop, binding, files, halting, jobs, placing, provisioning
+from skyfleet_provisioner import autostop, binding, files, halting, jobs, placing, provisioning, sellers
 
 _HALT = [halting.drain_jobs, halting.halt_nodes]
 _UNDO_HALT = [halting.give_up_halting]
 
 WORKFLOWS = {
     RequestKind.PLAN: Workflow([placing.plan]),
+    RequestKind.CHECK: Workflow([sellers.check_providers]),
     RequestKind.LAUNCH: Workflow(
         [
             binding.inspect_cluster,

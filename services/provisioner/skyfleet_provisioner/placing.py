@@ -1,101 +1,153 @@
 """Choosing where a launch goes, and recording that before any provider hears of it."""
 
 import uuid
-from collections.abc import Sequence
-from uuid import UUID
+from collections.abc import Iterable, Sequence
+from datetime import timedelta
 
-from sqlalchemy import select
-
-from skyfleet.errors import ConflictError, InvalidError
+from skyfleet.errors import ResourcesMismatchError, ResourcesUnavailableError
 from skyfleet.lifecycle.status import Activity
-from skyfleet.placement.choice import providers_to_ask, shortfalls
-from skyfleet.platform.accounts import provider_of
+from skyfleet.placement import optimizer
+from skyfleet.placement.choice import shortfalls
+from skyfleet.placement.failover import Shortage, in_trying_order
+from skyfleet.placement.transfer import Data
+from skyfleet.platform.config import refuse_admin_policy
 from skyfleet.platform.trust import Trust
 from skyfleet.platform.workflow import BackTo, Done, Outcome, Transaction, Work
-from skyfleet.providers.errors import NoOfferError
-from skyfleet.schemas.clusters import Offer
+from skyfleet.providers.errors import OutOfCapacityError, QuotaExceededError
+from skyfleet.providers.protocol import Provider
+from skyfleet.schemas.offers import Offer, Placement
 from skyfleet.schemas.requests import LaunchRequest, PlanRequest, Result
-from skyfleet.store import clusters
-from skyfleet.store.tables import Account, Attempt, Cluster
-from skyfleet.task.model import Resources, TaskSpec
+from skyfleet.store import clusters, shortages
+from skyfleet.store.tables import Attempt, Cluster
+from skyfleet.task.model import TaskSpec
+from skyfleet.task.resources import Resources
 from skyfleet_provisioner import binding
+from skyfleet_provisioner.sellers import Sellers
 
-RETRY_UNTIL_UP_SECONDS = 10
+SHOWN_IN_A_PLAN = 5
+SHOWN_SHORTAGES = 10
 
 
 def plan(work: Work) -> Outcome:
-    task = work.body(PlanRequest).task
+    request = work.body(PlanRequest)
+    refuse_admin_policy(work.runtime)
     with work.transaction() as transaction:
         binding.bind_if_live(transaction)
     if work.has_cluster and work.cluster.offer:
-        require_fit(work.cluster, task.resources, task.num_nodes)
+        _say_caveats(work, binding.provider(work), fitting(work.cluster, request.task), request.mount_paths)
         return Done(Result(cluster_id=work.cluster.id, offer=work.cluster.offer))
-    return Done(Result(offer=_candidates(work, task)[0][1]))
+    sellers = Sellers(work, request.config)
+    ranking, recent = _rank(sellers, request.task), _recent_shortages(work)
+    best = optimizer.runners_up(in_trying_order(ranking, [], recent), SHOWN_IN_A_PLAN)
+    _say_caveats(work, sellers.provider(best[0].offer.cloud), best[0].resources, request.mount_paths)
+    lately = [f"{shortage} (lately, so it is tried last)" for shortage in recent[:SHOWN_SHORTAGES]]
+    placement = Placement(
+        offers=[choice.offer for choice in best],
+        ruled_out=ranking.ruled_out + lately,
+        transfer_cost=Data.from_inputs(request.task.inputs).cost_to(best[0].offer.cloud),
+    )
+    return Done(Result(offer=best[0].offer, placement=placement, catalogs=sellers.market.ages))
 
 
 def place(work: Work) -> Outcome:
     request = work.body(LaunchRequest)
     mount_paths = [mount.path for mount in request.file_mounts]
+    refuse_admin_policy(work.runtime)
     if work.has_cluster and work.cluster.attempt_id:
-        require_fit(work.cluster, request.task.resources, request.task.num_nodes)
-        for note in binding.provider(work).check_mounts(mount_paths):
-            work.say(note)
+        if not work.command.notes.get("created"):
+            _say_caveats(work, binding.provider(work), fitting(work.cluster, request.task), mount_paths)
         return None
 
-    refusals: dict[str, str] = work.command.notes.get("refusals", {})
-    untried = [
-        found for found in _candidates(work, request.task) if found[1].model_dump_json() not in refusals
-    ]
-    if not untried:
-        return _out_of_places(work, list(refusals.values()), request.retry_until_up)
-    account_id, offer = untried[0]
-    for note in provider_of(work.runtime, account_id).check_mounts(mount_paths):
-        work.say(note)
+    sellers = Sellers(work, request.config)
+    tried = [Shortage.model_validate(noted) for noted in work.command.notes.get("shortages", [])]
+    choice = next(iter(in_trying_order(_rank(sellers, request.task), tried, _recent_shortages(work))), None)
+    if choice is None:
+        return _out_of_places(work, tried, request.retry_until_up)
+    offer = choice.offer
+    _say_caveats(work, sellers.provider(offer.cloud), choice.resources, mount_paths)
     with work.transaction() as transaction:
         cluster = transaction.cluster if work.has_cluster else _new_cluster(work, transaction, request.task)
         attempt = Attempt(
-            **cluster.tenancy, id=uuid.uuid4(), cluster_id=cluster.id, account_id=account_id, offer=offer
+            **cluster.tenancy,
+            id=uuid.uuid4(),
+            cluster_id=cluster.id,
+            account_id=sellers.accounts[offer.cloud],
+            offer=offer,
+            resources=choice.resources,
+            sealed_settings=work.runtime.sealer.seal(sellers.config.of_provider(offer.cloud, offer.region)),
         )
         transaction.session.add(attempt)
-        cluster.attempt_id, cluster.account_id, cluster.offer = attempt.id, account_id, offer
+        cluster.attempt_id, cluster.account_id, cluster.offer = attempt.id, attempt.account_id, offer
         transaction.say(f"Launching {offer.describe(cluster.num_nodes)} on {offer.infra}.")
     return None
 
 
-def require_fit(cluster: Cluster, resources: Resources, num_nodes: int) -> None:
-    if cluster.offer and (lacking := shortfalls(resources, num_nodes, cluster.offer, cluster.num_nodes)):
-        raise ConflictError(
-            f"The task asks for {', '.join(lacking)}, and cluster {cluster.name} is "
-            f"{cluster.offer.describe(cluster.num_nodes)} on {cluster.offer.infra}. "
-            "Use another cluster name, or down this one first."
-        )
-
-
-def _candidates(work: Work, task: TaskSpec) -> list[tuple[UUID, Offer]]:
-    with work.runtime.transaction() as session:
-        rows = session.scalars(select(Account).filter_by(workspace_id=work.command.workspace_id))
-        accounts = {account.provider: account.id for account in rows}
-    candidates: list[tuple[UUID, Offer]] = []
-    reasons = []
-    for name in providers_to_ask(task.resources.cloud, accounts):
-        try:
-            offers = provider_of(work.runtime, accounts[name]).offers(task.resources, task.num_nodes)
-            candidates += [(accounts[name], offer) for offer in offers]
-        except NoOfferError as error:
-            reasons.append(f"{name}: {error}")
-    if not candidates:
-        raise InvalidError(f"Nothing fits this task. {'. '.join(reasons)}.")
-    return sorted(candidates, key=lambda candidate: candidate[1].hourly_price)
-
-
-def _out_of_places(work: Work, reasons: Sequence[str], retry: bool) -> Outcome:
-    summary = f"No capacity. {'. '.join(dict.fromkeys(reasons))}."
-    if not retry:
-        raise ConflictError(f"{summary} Add --retry-until-up to wait for it.")
+def move_on(work: Work, offer: Offer, error: OutOfCapacityError) -> Outcome:
+    """Ends the attempt that a provider has refused, and goes back to choose another place."""
+    kind = "quota" if isinstance(error, QuotaExceededError) else "capacity"
+    shortage = Shortage.model_validate({"kind": kind, "offer": offer, "reason": str(error)})
     with work.transaction() as transaction:
-        transaction.note(refusals={})
-        transaction.say(f"{summary} Trying again in {RETRY_UNTIL_UP_SECONDS} s.")
-    return BackTo(place, RETRY_UNTIL_UP_SECONDS)
+        duration = timedelta(seconds=work.runtime.settings.shortage_seconds)
+        shortages.remember(transaction.session, work.command.tenancy, shortage, duration)
+        transaction.note(
+            shortages=[*transaction.command.notes.get("shortages", []), shortage.model_dump(mode="json")]
+        )
+        transaction.say(f"No {kind} on {shortage}.")
+        clusters.finish_attempt(transaction.session, transaction.cluster)
+        transaction.cluster.attempt_id = None
+    return BackTo(place)
+
+
+def fitting(cluster: Cluster, task: TaskSpec, *, accelerators_only: bool = False) -> Resources:
+    """The first of the task's alternatives that the cluster can serve."""
+    offer = cluster.offer
+    lacking: list[list[str]] = []
+    for candidate in task.resources.candidates:
+        asked = Resources(accelerators=candidate.accelerators) if accelerators_only else candidate
+        lacking.append([f"{task.num_nodes} nodes"] * (task.num_nodes > cluster.num_nodes))
+        lacking[-1] += shortfalls(asked, offer) if offer else []
+        if not lacking[-1]:
+            return candidate
+    has = f"{offer.describe(cluster.num_nodes)} on {offer.infra}" if offer else "smaller"
+    nearest = min(lacking, key=len)
+    raise ResourcesMismatchError(
+        f"The task asks for {', '.join(nearest)}, and cluster {cluster.name} is {has}. "
+        "Use another cluster name, or down this one first."
+    )
+
+
+def _rank(sellers: Sellers, task: TaskSpec) -> optimizer.Ranking:
+    ranking = optimizer.rank(task, sellers.for_resources)
+    if not ranking.streams:
+        # A provider that is not enabled is all there is to say, and no matter of fit.
+        heading = (
+            [] if all(reason.endswith(".") for reason in ranking.ruled_out) else ["Nothing fits this task."]
+        )
+        raise ResourcesUnavailableError("\n  ".join(heading + ranking.ruled_out))
+    return ranking
+
+
+def _recent_shortages(work: Work) -> list[Shortage]:
+    with work.runtime.transaction() as session:
+        return shortages.recent(session, work.command.workspace_id)
+
+
+def _say_caveats(work: Work, provider: Provider, resources: Resources, mount_paths: Sequence[str]) -> None:
+    for caveat in provider.caveats(resources, mount_paths):
+        work.say(caveat)
+
+
+def _out_of_places(work: Work, tried: Iterable[Shortage], retry: bool) -> Outcome:
+    reasons = list(dict.fromkeys(map(str, tried)))
+    if not retry:
+        more = [f"and {len(reasons) - SHOWN_SHORTAGES} more"] * (len(reasons) > SHOWN_SHORTAGES)
+        heading = "No capacity. Add --retry-until-up to wait for it."
+        raise ResourcesUnavailableError("\n  ".join([heading, *reasons[:SHOWN_SHORTAGES], *more]))
+    pause = work.runtime.settings.retry_until_up_seconds
+    with work.transaction() as transaction:
+        transaction.note(shortages=[])
+        transaction.say(f"No capacity anywhere. Trying again in {pause:g} s.")
+    return BackTo(place, pause)
 
 
 def _new_cluster(work: Work, transaction: Transaction, task: TaskSpec) -> Cluster:

@@ -1,6 +1,6 @@
 """Getting a cluster's nodes running and its agents answering."""
 
-from skyfleet.errors import ConflictError, SkyfleetError, TransientError
+from skyfleet.errors import ConflictError, ResourcesUnavailableError, SkyfleetError, TransientError
 from skyfleet.lifecycle.reports import NodeState
 from skyfleet.lifecycle.status import Activity, derive_status
 from skyfleet.nodes.channels import agent_config
@@ -10,7 +10,7 @@ from skyfleet.providers.errors import OutOfCapacityError
 from skyfleet.providers.protocol import LaunchOrder
 from skyfleet.schemas.clusters import ClusterStatus
 from skyfleet.store import clusters
-from skyfleet.store.tables import Cluster
+from skyfleet.store.tables import Attempt, Cluster
 from skyfleet_provisioner import binding, placing
 
 BOOT_CHECK_SECONDS = 1
@@ -42,22 +42,20 @@ def await_agents(work: Work) -> Outcome:
 
 
 def _launch_nodes(work: Work) -> Outcome:
-    with work.transaction() as transaction:
-        cluster = transaction.cluster
-        trust = Trust.open(work.runtime.sealer, cluster.sealed_trust)
-    if cluster.attempt_id is None or cluster.offer is None:
+    if work.cluster.attempt_id is None:
         return BackTo(placing.place)
-    agent = agent_config(trust, work.runtime.settings)
-    order = LaunchOrder(cluster.id, cluster.attempt_id, cluster.offer, cluster.num_nodes, agent)
+    sealer = work.runtime.sealer
+    with work.transaction() as transaction:
+        cluster, attempt = transaction.cluster, transaction.session.get_one(Attempt, work.cluster.attempt_id)
+        agent = agent_config(Trust.open(sealer, cluster.sealed_trust), work.runtime.settings)
+    settings = sealer.open(attempt.sealed_settings)
+    order = LaunchOrder(
+        cluster.id, attempt.id, attempt.offer, cluster.num_nodes, agent, attempt.resources, settings
+    )
     try:
         nodes = binding.provider(work).launch(order)
     except OutOfCapacityError as error:
-        with work.transaction() as transaction:
-            refusal = {order.offer.model_dump_json(): f"{order.offer.infra}: {error}"}
-            transaction.note(refusals=transaction.command.notes.get("refusals", {}) | refusal)
-            clusters.finish_attempt(transaction.session, transaction.cluster)
-            transaction.cluster.attempt_id = None
-        return BackTo(placing.place)
+        return placing.move_on(work, attempt.offer, error)
     with work.transaction() as transaction:
         clusters.record_nodes(transaction.session, transaction.cluster, nodes)
         transaction.say(f"Waiting for the agents on {', '.join(node.ip for node in nodes)}.")
@@ -80,9 +78,12 @@ def _start_stopped_nodes(work: Work) -> Outcome:
             binding.stoppable_provider(work).start(cluster.attempt_id)
     except OutOfCapacityError as error:
         if not work.field("retry_until_up"):
-            raise ConflictError(f"No capacity: {error}. Add --retry-until-up to wait for it.") from error
-        work.say(f"No capacity: {error}. Trying again in {placing.RETRY_UNTIL_UP_SECONDS} s.")
-        return BackTo(provision, placing.RETRY_UNTIL_UP_SECONDS)
+            raise ResourcesUnavailableError(
+                f"No capacity: {error}. Add --retry-until-up to wait for it."
+            ) from error
+        pause = work.runtime.settings.retry_until_up_seconds
+        work.say(f"No capacity: {error}. Trying again in {pause:g} s.")
+        return BackTo(provision, pause)
     binding.observe_nodes(work)
     return None
 

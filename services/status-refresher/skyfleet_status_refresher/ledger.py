@@ -10,6 +10,7 @@ from uuid import UUID
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from skyfleet.blobs import segment_key
 from skyfleet.lifecycle.reports import AgentReport, Node, NodeState
 from skyfleet.platform import telemetry
 from skyfleet.platform.runtime import Runtime
@@ -17,7 +18,6 @@ from skyfleet.platform.trust import Trust
 from skyfleet.schemas.jobs import JobStatus
 from skyfleet.schemas.requests import RequestKind
 from skyfleet.store import clusters, commands, jobs
-from skyfleet.store.blobs import segment_key
 from skyfleet.store.tables import Cluster, Command, Job, LogSegment
 from skyfleet_proto import agent_pb2 as pb
 

@@ -1,4 +1,5 @@
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -8,6 +9,7 @@ from skyfleet.errors import TransientError
 from skyfleet.platform.bootstrap import bootstrap
 from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.settings import load_settings
+from skyfleet.task.infra import cloud_name
 
 SHORTEST_TOKEN = 32
 DATABASE_WAIT_SECONDS = 60
@@ -26,16 +28,24 @@ def admin() -> None:
     type=click.Path(file_okay=False, path_type=Path),
     help="Enable the local provider, with its nodes in this folder. Its tasks run as the services' user.",
 )
-def init(user: str, workspace: str, local_nodes: Path | None) -> None:
+@click.option(
+    "--enable", multiple=True, metavar="PROVIDER", help="Give the workspace an account for this provider."
+)
+def init(user: str, workspace: str, local_nodes: Path | None, enable: Sequence[str]) -> None:
     """Create or upgrade the database, and accept the token in SKYFLEET_ADMIN_TOKEN. Safe to repeat."""
     token = os.environ.get("SKYFLEET_ADMIN_TOKEN", "")
     if len(token) < SHORTEST_TOKEN:
         raise click.UsageError(f"Set SKYFLEET_ADMIN_TOKEN to at least {SHORTEST_TOKEN} random characters.")
+    if "local" in enable:
+        raise click.UsageError("The local provider needs a folder: use --local-nodes.")
+    accounts: dict[str, dict[str, str]] = {cloud_name(provider): {} for provider in enable}
+    if local_nodes:
+        accounts["local"] = {"folder": str(local_nodes.resolve())}
     once_it_answers = tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(TransientError),
         wait=tenacity.wait_fixed(0.1),
         stop=tenacity.stop_after_delay(DATABASE_WAIT_SECONDS),
         reraise=True,
     )
-    once_it_answers(bootstrap, Runtime(load_settings()), user, workspace, token, local_nodes)
+    once_it_answers(bootstrap, Runtime(load_settings()), user, workspace, token, accounts)
     click.echo("The database is ready.")

@@ -13,11 +13,12 @@ import click
 import skyfleet
 from skyfleet.cli import options, output, session
 from skyfleet.client.api import Client
-from skyfleet.client.server import find_server, remote_endpoint
-from skyfleet.errors import NotFoundError, SkyfleetError
+from skyfleet.client.server import find_server
+from skyfleet.errors import NotFoundError
 from skyfleet.schemas.requests import Progress, Request, RequestStatus
+from skyfleet.sdk.connection import connect
+from skyfleet.sdk.requests import api_info, standalone_home
 from skyfleet.standalone import launcher
-from skyfleet.standalone.home import Home
 
 # How many of the latest requests an id's first characters are looked for in.
 PREFIX_SEARCH = 5000
@@ -38,7 +39,7 @@ def api() -> None:
 @options.refused("--enable-basic-auth", is_flag=True)
 def start(host: str, port: int | None, foreground: bool, deploy: bool) -> None:
     """Start the standalone fleet. Any command that needs it does this too."""
-    home, host = _standalone_home(), "0.0.0.0" if deploy else host
+    home, host = standalone_home(), "0.0.0.0" if deploy else host
     if running := launcher.find_running(home):
         advice = " Stop it first to change its address." if port or host != launcher.DEFAULT_HOST else ""
         click.echo(f"Skyfleet is already running at {running.endpoint}.{advice}")
@@ -54,7 +55,7 @@ def start(host: str, port: int | None, foreground: bool, deploy: bool) -> None:
 @api.command()
 def stop() -> None:
     """Stop the standalone fleet. Clusters and their jobs keep running."""
-    stopped = launcher.stop(_standalone_home())
+    stopped = launcher.stop(standalone_home())
     click.echo(
         "Skyfleet is stopped. Clusters and their jobs keep running."
         if stopped
@@ -66,12 +67,7 @@ def stop() -> None:
 @options.output
 def info(output_format: str) -> None:
     """Show which server this is, and who you are to it."""
-    client = session.connect()
-    facts = {
-        "endpoint": client.server.endpoint,
-        **client.info().model_dump(),
-        "client_version": skyfleet.__version__,
-    }
+    facts = {**api_info(), "client_version": skyfleet.__version__}
     if output_format == "json":
         click.echo(json.dumps(facts, indent=2))
     else:
@@ -106,7 +102,7 @@ def status(
     output_format: str,
 ) -> None:
     """List requests; by default your unfinished ones."""
-    client = session.connect()
+    client = connect()
     named = [_find(client, request_id) for request_id in request_ids]
     requests = named or list(client.requests(not all_status, all_users, cluster, limit))
     if output_format == "json":
@@ -129,7 +125,7 @@ def logs(request_id: str | None, server_logs: bool, tail: int, follow: bool) -> 
     if request_id is None:
         _show_server_logs(tail, follow)
         return
-    client = session.connect()
+    client = connect()
     request = _find(client, request_id)
     so_far: list[Progress] = []
     if tail:
@@ -152,7 +148,7 @@ def cancel(request_ids: Sequence[str], all_own: bool, all_users: bool, yes: bool
     """Cancel requests. A launch, start or exec is undone; any other that has started runs to its end."""
     if bool(request_ids) == (all_own or all_users):
         raise click.UsageError("Give requests' ids, or one of --all and --all-users.")
-    client = session.connect()
+    client = connect()
     requests = [_find(client, request_id) for request_id in request_ids] or list(
         client.requests(True, all_users)
     )
@@ -169,14 +165,6 @@ def cancel(request_ids: Sequence[str], all_own: bool, all_users: bool, yes: bool
             else f"was past cancelling: {ended.status}"
         )
         click.echo(f"Request {ended.id} {outcome}.")
-
-
-def _standalone_home() -> Home:
-    if endpoint := remote_endpoint():
-        raise SkyfleetError(
-            f"SKYFLEET_ENDPOINT points at {endpoint}. Unset it to manage the fleet on this machine."
-        )
-    return Home.from_environment()
 
 
 def _find(client: Client, id_or_prefix: str) -> Request:
@@ -209,7 +197,7 @@ def _row(request: Request, verbose: bool) -> dict[str, object]:
 
 def _show_server_logs(tail: int, follow: bool) -> None:
     with contextlib.ExitStack() as stack, contextlib.suppress(KeyboardInterrupt):
-        paths = sorted(_standalone_home().folder("logs").glob("*.log"))
+        paths = sorted(standalone_home().folder("logs").glob("*.log"))
         files = {path.stem: stack.enter_context(path.open(errors="replace")) for path in paths}
         while True:
             for name, file in files.items():

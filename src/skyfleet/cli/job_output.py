@@ -1,28 +1,12 @@
-"""Shows a job's logs, and turns its status into SkyPilot's exit code."""
+"""Follows a job on the terminal."""
 
 import sys
-import time
-from dataclasses import dataclass, field
-from typing import BinaryIO
 
 from skyfleet.cli import session
 from skyfleet.cli.output import remark
 from skyfleet.client.api import Client
-from skyfleet.schemas.jobs import Job, JobStatus, LogChunk
-
-FAILED = 100
-NOT_FINISHED = 101
-NOT_FOUND = 102
-CANCELLED = 103
-
-HOLD_SECONDS = 0.5
-HOLD_BYTES = 64 * 1024
-
-
-def exit_code(status: JobStatus) -> int:
-    if not status.is_final:
-        return NOT_FINISHED
-    return {JobStatus.SUCCEEDED: 0, JobStatus.CANCELLED: CANCELLED}.get(status, FAILED)
+from skyfleet.client.job_logs import FAILED, LogPrinter, exit_code
+from skyfleet.schemas.jobs import Job
 
 
 def show_logs(
@@ -49,64 +33,3 @@ def _summary(job: Job) -> str:
         codes = ", ".join("?" if code is None else str(code) for code in job.exit_codes)
         summary += f" Exit codes by rank: {codes}."
     return summary
-
-
-@dataclass
-class _Held:
-    label: str
-    data: bytes = b""
-    since: float = field(default_factory=time.monotonic)
-
-
-class LogPrinter:
-    """Puts each stream's label before its lines. It never decodes, and changes no byte of the output.
-
-    Once there are several streams, the unfinished end of a line is held for a moment, so that another
-    node's output does not land in the middle of it.
-    """
-
-    def __init__(self, sink: BinaryIO, raw: bool) -> None:
-        self._sink = sink
-        self._raw = raw
-        self._held: dict[str, _Held] = {}
-        # The stream whose line the cursor is in the middle of.
-        self._open_line: str | None = None
-
-    def write(self, chunk: LogChunk | None) -> None:
-        if chunk and self._raw:
-            self._sink.write(chunk.data)
-        elif chunk:
-            self._take(chunk)
-        for stream, held in self._held.items():
-            if held.data and (len(held.data) > HOLD_BYTES or time.monotonic() - held.since > HOLD_SECONDS):
-                self._release(stream, len(held.data))
-        self._sink.flush()
-
-    def close(self) -> None:
-        for stream, held in self._held.items():
-            self._release(stream, len(held.data))
-        if self._open_line:
-            self._sink.write(b"\n")
-        self._sink.flush()
-
-    def _take(self, chunk: LogChunk) -> None:
-        held = self._held.setdefault(chunk.stream, _Held(chunk.label))
-        if not held.data:
-            held.since = time.monotonic()
-        held.data += chunk.data
-        alone = len({stream.partition("-")[2] for stream in self._held}) == 1 and "rank=" not in chunk.label
-        whole = len(held.data) if alone else max(held.data.rfind(b"\n"), held.data.rfind(b"\r")) + 1
-        if whole:
-            held.since = time.monotonic()
-            self._release(chunk.stream, whole)
-
-    def _release(self, stream: str, size: int) -> None:
-        held = self._held[stream]
-        data, held.data = held.data[:size], held.data[size:]
-        if not data:
-            return
-        prefix = f"({held.label}) ".encode()
-        if self._open_line != stream:
-            self._sink.write(b"\n" + prefix if self._open_line else prefix)
-        self._sink.write(data[:-1].replace(b"\n", b"\n" + prefix) + data[-1:])
-        self._open_line = None if data.endswith(b"\n") else stream

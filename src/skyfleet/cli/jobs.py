@@ -9,7 +9,8 @@ from skyfleet.cli import options, output, session
 from skyfleet.client.api import Client
 from skyfleet.errors import NotFoundError
 from skyfleet.schemas.jobs import Job
-from skyfleet.schemas.requests import CancelRequest, RequestKind, Result
+from skyfleet.sdk import jobs as sdk_jobs
+from skyfleet.sdk.connection import connect
 from skyfleet.task.units import format_number
 
 
@@ -21,7 +22,7 @@ from skyfleet.task.units import format_number
 @options.config
 def queue(names: Sequence[str], skip_finished: bool, all_users: bool, output_format: str) -> None:
     """List clusters' jobs, by name or glob; by default all. Name a terminated cluster in full."""
-    client = session.connect()
+    client = connect()
     queues = {
         name: _jobs(client, name, all_users, skip_finished)
         for name in _named_or_matched(client, names, all_users)
@@ -53,11 +54,11 @@ def cancel(
     name: str, job_ids: Sequence[int], all_own: bool, all_users: bool, yes: bool, run_async: bool
 ) -> None:
     """Cancel jobs; by default your latest unfinished one. Each gets SIGTERM, and SIGKILL 5 s later."""
-    client = session.connect()
+    client = connect()
     names = (
-        [cluster.name for cluster in session.find_clusters(client, [name])]
+        [cluster.name for cluster in session.find_clusters(client, [name], all_users)]
         if session.is_glob(name)
-        else [name]
+        else [client.cluster(name).name]
     )
     if not names:
         return
@@ -69,9 +70,9 @@ def cancel(
         else _listed(job_ids) or "your latest job"
     )
     session.confirm(f"Cancel {which} on {', '.join(names)}?", yes)
-    body = CancelRequest(job_ids=list(job_ids), all=all_own, all_users=all_users)
-    requests = [client.submit(RequestKind.CANCEL, each, body) for each in names]
-    session.wait_for_each(client, requests, run_async, _cancelled)
+    session.for_each_cluster(
+        names, lambda each: sdk_jobs.cancel(each, all_own, all_users, job_ids or None), run_async, _cancelled
+    )
 
 
 def _named_or_matched(client: Client, names: Sequence[str], all_users: bool) -> list[str]:
@@ -105,6 +106,6 @@ def _listed(job_ids: Sequence[int]) -> str:
     return f"job{'s' * (len(job_ids) > 1)} {', '.join(map(str, job_ids))}" if job_ids else ""
 
 
-def _cancelled(name: str, result: Result) -> str:
-    which = _listed(result.cancelled_job_ids)
+def _cancelled(name: str, job_ids: Sequence[int]) -> str:
+    which = _listed(job_ids)
     return f"Cancelled {which} on {name}." if which else f"Nothing to cancel on {name}."

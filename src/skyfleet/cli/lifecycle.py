@@ -1,15 +1,16 @@
 """`stop`, `start`, `down` and `autostop`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
-from pydantic import BaseModel
 
 from skyfleet.cli import options, session
 from skyfleet.client.api import Client
-from skyfleet.schemas.requests import AutostopRequest, DownRequest, RequestKind, StartRequest
-from skyfleet.task.model import Autostop, WaitFor
+from skyfleet.sdk import clusters
+from skyfleet.sdk.connection import connect
+from skyfleet.sdk.requests import RequestId
+from skyfleet.task.resources import WaitFor
 
 DEFAULT_IDLE_MINUTES = 5
 
@@ -28,7 +29,7 @@ _common = options.together(
 @options.graceful
 def stop(**selection: Any) -> None:
     """Stop clusters, by name or glob. Their jobs are cancelled and their disks are kept."""
-    _act(RequestKind.STOP, None, "Stop", "is stopped", **selection)
+    _act(clusters.stop, "Stop", "is stopped", **selection)
 
 
 @click.command()
@@ -42,10 +43,8 @@ def start(
     """Start stopped clusters, by name or glob. Each keeps its autostop unless you give another."""
     if (idle_minutes is None and (down or wait_for)) or (idle_minutes or 0) < 0:
         raise click.UsageError("Give --idle-minutes-to-autostop, of 0 or more, to set an autostop.")
-    policy = None if idle_minutes is None else _policy(idle_minutes, down, wait_for)
     _act(
-        RequestKind.START,
-        StartRequest(autostop=policy, retry_until_up=retry_until_up),
+        lambda name: clusters.start(name, idle_minutes, wait_for, retry_until_up, down),
         "Start",
         "is started",
         **selection,
@@ -60,7 +59,7 @@ def start(
 @options.graceful
 def down(purge: bool, **selection: Any) -> None:
     """Terminate clusters, by name or glob. Their disks are deleted; their logs are kept."""
-    _act(RequestKind.DOWN, DownRequest(purge=purge), "Terminate", "is terminated", **selection)
+    _act(lambda name: clusters.down(name, purge), "Terminate", "is terminated", **selection)
 
 
 @click.command()
@@ -81,24 +80,17 @@ def autostop(
     """Stop or terminate clusters once they have had no job for a while. The clock starts again now."""
     if cancel and (idle_minutes is not None or down or wait_for):
         raise click.UsageError("--cancel goes with no other autostop flag.")
-    minutes = DEFAULT_IDLE_MINUTES if idle_minutes is None else idle_minutes
-    policy = None if cancel or minutes < 0 else _policy(minutes, down, wait_for)
+    minutes = -1 if cancel else DEFAULT_IDLE_MINUTES if idle_minutes is None else idle_minutes
     _act(
-        RequestKind.AUTOSTOP,
-        AutostopRequest(autostop=policy),
+        lambda name: clusters.autostop(name, minutes, wait_for, down),
         "Change the autostop of",
         "is updated",
         **selection,
     )
 
 
-def _policy(idle_minutes: int, down: bool, wait_for: WaitFor | None) -> Autostop:
-    return Autostop(idle_minutes=idle_minutes, down=down, wait_for=wait_for or "jobs_and_ssh")
-
-
 def _act(
-    kind: RequestKind,
-    body: BaseModel | None,
+    submit: Callable[[str], RequestId[Any]],
     verb: str,
     outcome: str,
     names: Sequence[str],
@@ -109,14 +101,13 @@ def _act(
 ) -> None:
     if names and all_own:
         raise click.UsageError("Name clusters or pass --all, not both.")
-    client = session.connect()
+    client = connect()
     targets = _targets(client, names, all_own, all_users)
     if targets:
         session.confirm(
             f"{verb} {len(targets)} cluster{'s' * (len(targets) > 1)}: {', '.join(targets)}?", yes
         )
-    requests = session.submit_each(client, kind, targets, body)
-    session.wait_for_each(client, requests, run_async, lambda name, _: f"Cluster {name} {outcome}.")
+    session.for_each_cluster(targets, submit, run_async, lambda name, _: f"Cluster {name} {outcome}.")
 
 
 def _targets(client: Client, names: Sequence[str], all_own: bool, all_users: bool) -> list[str]:

@@ -1,15 +1,16 @@
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 import click
 
 from skyfleet.cli import job_output, options, session
 from skyfleet.cli.output import remark, timestamp
+from skyfleet.client import job_logs
 from skyfleet.client.api import Client
-from skyfleet.errors import NotFoundError, SkyfleetError
+from skyfleet.errors import NotFoundError
 from skyfleet.schemas.clusters import Cluster
-from skyfleet.schemas.jobs import Job, LogChunk
+from skyfleet.schemas.jobs import Job
+from skyfleet.sdk.connection import connect
 
 TAIL_WHEN_FOLLOWING = 1000
 
@@ -50,7 +51,7 @@ def logs(
         raise click.UsageError(
             "--provision takes no job." if provision else "Only --sync-down takes several jobs."
         )
-    client = session.connect()
+    client = connect()
     cluster = session.one_cluster(client, name)
     if provision:
         _show_provisioning(client, cluster, follow)
@@ -59,13 +60,13 @@ def logs(
         jobs = [client.job(str(cluster.id), job_id) for job_id in job_ids] or _latest(client, cluster)
     except NotFoundError as error:
         remark(str(error))
-        sys.exit(job_output.NOT_FOUND)
+        sys.exit(job_logs.NOT_FOUND)
     if sync_down:
         for job in jobs:
-            click.echo(f"Job {job.id} logs: {_download(client, cluster, job)}")
+            click.echo(f"Job {job.id} logs: {job_logs.download(client, str(cluster.id), job)}")
     elif status:
         click.echo(f"Job {jobs[0].id}: {jobs[0].status}")
-        sys.exit(job_output.exit_code(jobs[0].status))
+        sys.exit(job_logs.exit_code(jobs[0].status))
     else:
         lines = tail if tail is not None else TAIL_WHEN_FOLLOWING if follow and not raw else 0
         sys.exit(job_output.show_logs(client, cluster.name, str(cluster.id), jobs[0].id, follow, lines, raw))
@@ -86,24 +87,3 @@ def _show_provisioning(client: Client, cluster: Cluster, follow: bool) -> None:
         )
         if request.error:
             click.echo(request.error)
-
-
-def _download(client: Client, cluster: Cluster, job: Job) -> Path:
-    # With the time in it, since a later cluster of the same name counts its jobs from 1 again.
-    folder = Path.home() / "sky_logs" / cluster.name / f"job-{job.id}-{job.submitted_at:%Y-%m-%d-%H-%M-%S}"
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with (folder / "run.log").open("wb") as everything:
-            printer = job_output.LogPrinter(everything, raw=False)
-
-            def save(chunk: LogChunk | None) -> None:
-                printer.write(chunk)
-                if chunk:
-                    with (folder / f"{chunk.stream}.log").open("ab" if chunk.offset else "wb") as file:
-                        file.write(chunk.data)
-
-            client.logs(str(cluster.id), job.id, save, follow=False)
-            printer.close()
-    except OSError as error:
-        raise SkyfleetError(f"Cannot write to {folder}: {error.strerror}.") from error
-    return folder

@@ -21,6 +21,11 @@ COMMANDS = {
     "start": ("lifecycle", "Start stopped clusters."),
     "down": ("lifecycle", "Terminate clusters."),
     "autostop": ("lifecycle", "Stop or terminate clusters once they are idle."),
+    "validate": ("validate", "Check task files, with no server."),
+    "offers": ("market", "Show each cloud's best offer for a task."),
+    "gpus": ("market", "List accelerators and their prices."),
+    "show-gpus": ("market", "The same as 'gpus list'."),
+    "check": ("market", "Say which providers can be used, and how to mend the rest."),
     "api": ("api", "Manage the server and its requests."),
     "admin": ("admin", "Prepare a server's database."),
     "service": ("service", "Run one of the fleet's services."),
@@ -38,6 +43,7 @@ class _Commands(click.Group):
         module = importlib.import_module(f"skyfleet.cli.{COMMANDS[cmd_name][0]}")
         gc.freeze()
         gc.enable()
+        gc.set_threshold(50_000)  # nor does a catalog
         return next(
             found
             for found in vars(module).values()

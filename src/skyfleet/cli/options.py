@@ -1,11 +1,13 @@
 """Flags that several commands share, spelled as SkyPilot spells them."""
 
+import json
 from collections.abc import Callable
 from typing import Any, TypeVar, get_args
 
 import click
 
-from skyfleet.task.model import MAX_IDLE_MINUTES, WaitFor
+from skyfleet.sdk.connection import config_flags
+from skyfleet.task.resources import MAX_IDLE_MINUTES, WaitFor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -47,7 +49,32 @@ NAME = _Text()
 JOB_ID = click.IntRange(1, 2**31 - 1)
 IDLE_MINUTES = click.IntRange(-1, MAX_IDLE_MINUTES)
 
-config = refused("--config")
+
+def _add_config(_context: click.Context, parameter: click.Parameter, value: Any) -> None:
+    if value:
+        config_flags.set(
+            [
+                *config_flags.get(),
+                *(value if parameter.multiple else [f"active_workspace={json.dumps(value)}"]),
+            ]
+        )
+
+
+config = click.option(
+    "--config",
+    multiple=True,
+    metavar="FILE|KEY=VALUE",
+    expose_value=False,
+    callback=_add_config,
+    help="Beats the config files.",
+)
+workspace = click.option(
+    "--workspace",
+    "-w",
+    expose_value=False,
+    callback=_add_config,
+    help="The workspace that your token must be for.",
+)
 yes = click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
 all_users = click.option("--all-users", "-u", is_flag=True, help="Include other users' in the workspace.")
 verbose = click.option("--verbose", "-v", is_flag=True, help="Show more columns.")

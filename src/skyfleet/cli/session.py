@@ -4,23 +4,19 @@ import contextlib
 import fnmatch
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 import click
-from pydantic import BaseModel
 
 from skyfleet.cli.output import remark
 from skyfleet.client.api import Client
-from skyfleet.client.server import find_server
-from skyfleet.errors import NotFoundError, SkyfleetError
+from skyfleet.errors import ClusterDoesNotExist, SkyfleetError
 from skyfleet.schemas.clusters import Cluster
-from skyfleet.schemas.requests import Request, RequestKind, RequestStatus, Result
+from skyfleet.sdk.requests import RequestId
 
 INTERRUPTED = 130
 
-
-def connect() -> Client:
-    return Client(find_server(remark))
+Value = TypeVar("Value")
 
 
 def is_glob(name: str) -> bool:
@@ -45,27 +41,22 @@ def confirm(question: str, yes: bool) -> None:
         click.confirm(question, default=True, abort=True, err=True)
 
 
-def announce(request: Request) -> None:
-    click.echo(f"Submitted {request.kind} request {request.id}")
-    remark(f"  Follow it:  skyfleet api logs {request.id}\n  Cancel it:  skyfleet api cancel {request.id}")
+def announce(request_id: str) -> None:
+    click.echo(f"Submitted request {request_id}")
+    remark("\n  ".join(["", *_request_hints(request_id)]).lstrip("\n"))
 
 
-def wait(client: Client, request: Request) -> Result:
+def wait(request_id: RequestId[Value]) -> Value:
     """Shows the request's progress, and raises unless it succeeds. Ctrl-C leaves it running."""
     try:
         with progress() as say:
-            request = client.follow(request.id, lambda line: say(line.text))
+            return request_id.wait(say)
     except KeyboardInterrupt:
-        detach(
-            "The request goes on.",
-            f"Follow it:  skyfleet api logs {request.id}",
-            f"Cancel it:  skyfleet api cancel {request.id}",
-        )
-    if request.status is RequestStatus.CANCELLED:
-        raise SkyfleetError(f"The {request.kind} request was cancelled.")
-    if request.result is None:
-        raise SkyfleetError(request.error or "The request failed.")
-    return request.result
+        detach("The request goes on.", *_request_hints(request_id))
+
+
+def _request_hints(request_id: str) -> list[str]:
+    return [f"Follow it:  skyfleet api logs {request_id}", f"Cancel it:  skyfleet api cancel {request_id}"]
 
 
 def detach(what_goes_on: str, *hints: str) -> NoReturn:
@@ -98,32 +89,27 @@ def one_cluster(client: Client, name: str) -> Cluster:
     return matched[0]
 
 
-def submit_each(
-    client: Client, kind: RequestKind, names: Sequence[str], body: BaseModel | None
-) -> list[Request]:
-    """A cluster that has gone in the meantime is reported and passed over."""
-    requests = []
+def for_each_cluster(
+    names: Sequence[str],
+    submit: Callable[[str], RequestId[Value]],
+    run_async: bool,
+    done: Callable[[str, Value], str],
+) -> None:
+    """Submits for all, then waits for each. One that is missing or fails does not hold up the others."""
+    submitted, failed = {}, False
     for name in names:
         try:
-            requests.append(client.submit(kind, name, body))
-        except NotFoundError as error:
+            submitted[name] = submit(name)
+        except ClusterDoesNotExist as error:
             remark(str(error))
-    return requests
-
-
-def wait_for_each(
-    client: Client, requests: Sequence[Request], run_async: bool, done: Callable[[str, Result], str]
-) -> None:
-    """One cluster's failure does not keep the others from being seen through."""
-    failed = False
-    for request in requests:
-        if run_async:
-            announce(request)
-            continue
+    for name, request_id in submitted.items():
         try:
-            click.echo(done(request.cluster_name or "", wait(client, request)))
+            if run_async:
+                announce(request_id)
+            else:
+                click.echo(done(name, wait(request_id)))
         except SkyfleetError as error:
-            remark(f"Error: {request.cluster_name}: {error}")
+            remark(f"Error: {name}: {error}")
             failed = True
     if failed:
         sys.exit(1)

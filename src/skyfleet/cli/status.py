@@ -9,6 +9,8 @@ from skyfleet.client.api import Client
 from skyfleet.errors import SkyfleetError
 from skyfleet.schemas.clusters import Cluster, ClusterStatus, EndCause
 from skyfleet.schemas.requests import RefreshRequest, RequestKind
+from skyfleet.sdk.connection import connect
+from skyfleet.sdk.requests import RequestId
 
 
 @click.command()
@@ -28,7 +30,7 @@ def status(
     names: Sequence[str], refresh: bool, ip: bool, verbose: bool, all_users: bool, output_format: str
 ) -> None:
     """List clusters, by name or glob. One that is not UP says why."""
-    client = session.connect()
+    client = connect()
     if refresh:
         _refresh(client, names, all_users)
     clusters = session.find_clusters(client, names, all_users)
@@ -50,7 +52,7 @@ def status(
 @options.output
 def events(name: str, output_format: str) -> None:
     """Show each change of a cluster's status, and why. Works after the cluster is gone."""
-    client = session.connect()
+    client = connect()
     found = client.events(str(session.one_cluster(client, name).id))
     if output_format == "json":
         output.print_json(found)
@@ -64,7 +66,9 @@ def events(name: str, output_format: str) -> None:
 
 def _refresh(client: Client, names: Sequence[str], all_users: bool) -> None:
     body = RefreshRequest(names=list(names), all_users=all_users)
-    result = session.wait(client, client.submit(RequestKind.REFRESH, None, body))
+    result = session.wait(
+        RequestId.of(client, client.submit(RequestKind.REFRESH, None, body), lambda result: result)
+    )
     for ended in result.ended:
         how = (
             "was terminated by autodown"

@@ -9,23 +9,27 @@ from typing import Any
 import click
 
 from skyfleet.cli import options
-from skyfleet.cli.output import warn
 from skyfleet.errors import InvalidError
-from skyfleet.task.document import Document
-from skyfleet.task.model import Task
-from skyfleet.task.resolve import Override, read_task, resolve
+from skyfleet.sdk.tasks import Task
+from skyfleet.task.document import Document, read_documents
+from skyfleet.task.resolve import Override
 
 INLINE_TASK_NAME = "sky-cmd"
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-_TOP_LEVEL = ("name", "workdir", "num_nodes")
-_RESOURCES = """infra cpus memory accelerators disk_size disk_tier network_tier local_disk use_spot
-    image_id instance_type ports priority"""
+_RESOURCES = """infra cloud region zone cpus memory accelerators disk_size disk_tier network_tier local_disk
+    use_spot image_id instance_type ports priority"""
+# The key of the task file that each flag sets.
+_KEYS: dict[str, tuple[str, ...]] = {
+    **{name: (name,) for name in ("name", "workdir", "num_nodes")},
+    **{name: ("resources", name) for name in _RESOURCES.split()},
+    **{"git_url": ("workdir", "url"), "git_ref": ("workdir", "ref")},
+}
 
 task_flags = options.together(
     click.option("--name", "-n", help="The task's name."),
     click.option("--workdir", metavar="FOLDER", help="Copied to ~/sky_workdir, where the task runs."),
-    click.option("--infra", help="Where to run, such as local."),
+    click.option("--infra", help="Where to run, such as local, aws/us-east-1 or k8s/CONTEXT."),
     click.option("--num-nodes", type=int),
     click.option("--cpus", help="For each node: 4, or 4+ for at least four."),
     click.option("--memory", help="GB for each node: 16, 16+, 512MB or 4x."),
@@ -36,63 +40,62 @@ task_flags = options.together(
         "--secret", multiple=True, metavar="NAME[=VALUE]", help="Like --env, but encrypted and never shown."
     ),
     click.option("--secret-file", type=_FILE, help="A dotenv file; --secret beats it."),
-    *(
-        click.option(f"--{name}", hidden=True)
-        for name in (
-            "cloud",
-            "region",
-            "zone",
-            "disk-size",
-            "disk-tier",
-            "network-tier",
-            "local-disk",
-            "image-id",
-            "priority",
-        )
-    ),
-    click.option("--instance-type", "-t", hidden=True),
-    click.option("--ports", multiple=True, hidden=True),
-    click.option("--use-spot/--no-use-spot", default=None, hidden=True),
-    options.refused("--git-url"),
-    options.refused("--git-ref"),
+    click.option("--instance-type", "-t"),
+    click.option("--use-spot/--no-use-spot", default=None),
+    click.option("--image-id", help="A cloud's image, or docker:IMAGE."),
+    click.option("--disk-size", help="GB, or with a unit."),
+    click.option("--disk-tier", help="low, medium, high, ultra or best."),
+    click.option("--network-tier", help="standard or best."),
+    click.option("--local-disk", help="nvme, nvme:1000+ or ssd:500."),
+    click.option("--ports", multiple=True, help="8080 or 10000-10010."),
+    click.option("--git-url", help="A repository to use as the workdir."),
+    click.option("--git-ref", help="Its branch, tag or commit."),
+    *(click.option(f"--{name}", hidden=True) for name in ("cloud", "region", "zone", "priority")),
     options.config,
 )
 
 
-def build_task(entrypoint: Sequence[str], flags: Mapping[str, Any], *, use_mounts: bool = True) -> Task:
-    resolved = resolve(_document(entrypoint), list(_overrides(flags)), use_mounts=use_mounts)
-    for warning in resolved.warnings:
-        warn(str(warning))
-    return resolved.task
-
-
-def _document(entrypoint: Sequence[str]) -> Document:
+def build_task(entrypoint: Sequence[str], flags: Mapping[str, Any]) -> Task:
     words = " ".join(entrypoint)
-    if (
-        len(entrypoint) == 1
-        and words.lower().endswith((".yaml", ".yml"))
-        and (_is_one_word(words) or os.path.lexists(words))
-    ):
-        return read_task(Path(os.path.expanduser(words)))  # noqa: PTH111 - Path's raises for ~typo.yaml
-    return Document("the command", {"name": INLINE_TASK_NAME, "run": words} if words else {})
+    if entrypoint and _is_task_file(entrypoint[0]):
+        if len(entrypoint) > 1:
+            raise click.UsageError(
+                f"A task file takes no arguments, and {entrypoint[1]!r} follows it. Use --env."
+            )
+        return Task.from_documents(read_file(words), words, overrides(flags))
+    if words.startswith("recipes:"):
+        raise click.UsageError("Recipes are not supported; name a task file.")
+    command = Document("the command", {"name": INLINE_TASK_NAME, "run": words} if words else {})
+    return Task.from_documents([command], command.name, overrides(flags))
 
 
-def _is_one_word(text: str) -> bool:
+def read_file(name: str) -> list[Document]:
+    return read_documents(Path(os.path.expanduser(name)))  # noqa: PTH111 - Path's raises for ~typo.yaml
+
+
+def overrides(flags: Mapping[str, Any]) -> list[Override]:
+    if flags["infra"] and (flags["cloud"] or flags["region"] or flags["zone"]):
+        raise click.UsageError("--infra says the same as --cloud, --region and --zone; keep one.")
+    if flags["workdir"] and (flags["git_url"] or flags["git_ref"]):
+        raise click.UsageError("--workdir cannot go with --git-url or --git-ref.")
+    return [*_settings(flags), *_variables(flags)]
+
+
+def _is_task_file(word: str) -> bool:
     """`train.yaml` is a file, even a missing one; `python train.py --config a.yaml` is a command."""
-    return text.split() == [text]
+    return word.lower().endswith((".yaml", ".yml")) and (word.split() == [word] or os.path.lexists(word))
 
 
-def _overrides(flags: Mapping[str, Any]) -> Iterator[Override]:
-    values = dict(flags)
-    if any(place := [values[part] for part in ("cloud", "region", "zone")]):
-        if values["infra"]:
-            raise click.UsageError("--infra says the same as --cloud, --region and --zone; keep one.")
-        values["infra"] = "/".join("*" if part in (None, "none") else part for part in place)
-    for name in (*_TOP_LEVEL, *_RESOURCES.split()):
-        if (value := values[name]) not in (None, ()):
+def _settings(flags: Mapping[str, Any]) -> Iterator[Override]:
+    for name, key in _KEYS.items():
+        if (value := flags[name]) not in (None, ()):
             flag = "--gpus" if name == "accelerators" else f"--{name.replace('_', '-')}"
-            key = (name,) if name in _TOP_LEVEL else ("resources", name)
-            yield Override(key, None if str(value).lower() == "none" and name != "name" else value, flag)
+            values = list(value) if isinstance(value, tuple) else [value]
+            clears = name not in ("name", "git_ref") and [str(one).lower() for one in values] == ["none"]
+            yield Override(key, None if clears else values if isinstance(value, tuple) else value, flag)
+
+
+def _variables(values: Mapping[str, Any]) -> Iterator[Override]:
     for flag in ("env", "secret"):
         if file := values[f"{flag}_file"]:
             yield from (Override((f"{flag}s", name), value, str(file)) for name, value in _read_dotenv(file))

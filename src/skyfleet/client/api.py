@@ -14,9 +14,11 @@ from skyfleet.client.transport import Transport
 from skyfleet.schemas.clusters import Cluster, ClusterEvent
 from skyfleet.schemas.common import MAX_PAGE_SIZE, Page, Reply, ServerInfo
 from skyfleet.schemas.jobs import Job, LogChunk
+from skyfleet.schemas.offers import AcceleratorListing, AcceleratorQuery, Quote, QuoteRequest
 from skyfleet.schemas.requests import Progress, Request, RequestKind
 from skyfleet.schemas.uploads import Archive, MissingArchives, UploadPlan
-from skyfleet.task.model import REVEAL_SECRETS, Model
+from skyfleet.task.fields import Model
+from skyfleet.task.model import REVEAL_SECRETS
 
 Item = TypeVar("Item", bound=Reply)
 
@@ -52,6 +54,15 @@ class Client:
     def job(self, cluster: str, job_id: int) -> Job:
         return self._get(Job, f"{_cluster_path(cluster)}/jobs/{job_id}")
 
+    def log_events(
+        self, cluster: str, job_id: int, follow: bool, tail: int = 0
+    ) -> Iterator[LogChunk | Job | None]:
+        """Chunks, None while the job is quiet, and last the job as it stands."""
+        shapes: dict[str, type[LogChunk | Job]] = {"log": LogChunk, "end": Job}
+        path = f"{_cluster_path(cluster)}/jobs/{job_id}/logs"
+        for event in self._transport.events(path, {"follow": follow, "tail": tail}):
+            yield shapes[event.event].model_validate_json(event.data) if event.event in shapes else None
+
     def logs(
         self,
         cluster: str,
@@ -60,16 +71,26 @@ class Client:
         follow: bool,
         tail: int = 0,
     ) -> Job:
-        """Calls back with None while the job is quiet. Returns the job as it stands at the end."""
-        path = f"{_cluster_path(cluster)}/jobs/{job_id}/logs"
-        for event in self._transport.events(path, {"follow": follow, "tail": tail}):
-            if event.event in ("log", "idle"):
-                on_chunk(LogChunk.model_validate_json(event.data) if event.event == "log" else None)
-        return Job.model_validate_json(event.data)
+        events = self.log_events(cluster, job_id, follow, tail)
+        while not isinstance(event := next(events), Job):
+            on_chunk(event)
+        return event
+
+    def quote(self, request: QuoteRequest) -> Quote:
+        content = request.model_dump_json(exclude_defaults=True)
+        return Quote.model_validate_json(
+            self._transport.call("POST", "/v1/offers", lambda: content, headers=_JSON)
+        )
+
+    def accelerators(self, query: AcceleratorQuery) -> AcceleratorListing:
+        reply = self._transport.call(
+            "GET", "/v1/accelerators", params=query.model_dump(exclude_defaults=True)
+        )
+        return AcceleratorListing.model_validate_json(reply)
 
     def submit(self, kind: RequestKind, cluster: str | None, body: BaseModel | None = None) -> Request:
         path = f"{_cluster_path(cluster)}/{kind}" if cluster else f"/v1/{kind}"
-        content = (body or Model()).model_dump_json(context=REVEAL_SECRETS)
+        content = (body or Model()).model_dump_json(exclude_defaults=True, context=REVEAL_SECRETS)
         headers = {**_JSON, "Idempotency-Key": str(uuid.uuid4())}
         return Request.model_validate_json(
             self._transport.call("POST", path, lambda: content, headers=headers)

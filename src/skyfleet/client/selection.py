@@ -59,6 +59,10 @@ def select(root: Path, never: Path | None = None) -> Iterator[Entry]:
     return _walk(root, "", _inherited(root), True, never)
 
 
+def select_all(root: Path) -> Iterator[Entry]:
+    return _walk(root, "", [], False, None)
+
+
 def _walk(
     folder: Path, prefix: str, rules: list[_Rules], reads_gitignore: bool, never: Path | None
 ) -> Iterator[Entry]:

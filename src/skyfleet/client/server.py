@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
+from skyfleet.config import files
 from skyfleet.errors import SkyfleetError
 from skyfleet.standalone import launcher
 from skyfleet.standalone.home import Home
@@ -18,7 +19,13 @@ class Server:
 
 
 def remote_endpoint() -> str | None:
-    return os.environ.get("SKYFLEET_ENDPOINT", "").strip() or None
+    return os.environ.get("SKYFLEET_ENDPOINT", "").strip() or _configured("endpoint") or None
+
+
+def _configured(key: str) -> str:
+    """Only from the user's own config: SkyPilot's names its own server, and a project's may be anyone's."""
+    own = files.first_present([Home.from_environment().config])
+    return str(files.load_file(own).values.get("api_server", {}).get(key, ""))
 
 
 def find_server(say: Callable[[str], None]) -> Server:
@@ -28,12 +35,14 @@ def find_server(say: Callable[[str], None]) -> Server:
         running = launcher.ensure_running(home, say)
         return Server(running.endpoint, home.credentials().token, is_standalone=True)
     if not _is_http_url(endpoint):
-        raise SkyfleetError(f"SKYFLEET_ENDPOINT must look like https://host:port, and is {endpoint!r}.")
+        raise SkyfleetError(f"The endpoint must look like https://host:port, and is {endpoint!r}.")
     token = os.environ.get("SKYFLEET_TOKEN", "").strip()
+    if not token and endpoint == _configured("endpoint"):
+        token = _configured("service_account_token")
     if not (token.isascii() and token.isprintable()):
         raise SkyfleetError("SKYFLEET_TOKEN has a character that no token has; was it pasted with quotes?")
     if not token:
-        raise SkyfleetError("SKYFLEET_ENDPOINT is set, so SKYFLEET_TOKEN must hold a token for that server.")
+        raise SkyfleetError("An endpoint is set, so SKYFLEET_TOKEN must hold a token for that server.")
     return Server(endpoint, token, is_standalone=False)
 
 

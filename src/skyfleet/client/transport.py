@@ -16,7 +16,9 @@ from skyfleet.errors import (
     SkyfleetError,
     TooLargeError,
     TransientError,
+    of_kind,
 )
+from skyfleet.schemas.common import ERROR_TYPE
 
 TIMEOUT = httpx.Timeout(60, connect=5)
 # A server that has never answered is probably the wrong address; one that has is probably restarting.
@@ -109,7 +111,9 @@ class Transport:
         if response.status_code == httpx.codes.UNAUTHORIZED:
             raise SkyfleetError(f"The server at {self.endpoint} refused the token. Check SKYFLEET_TOKEN.")
         is_problem = response.headers.get("content-type") == "application/problem+json"
-        detail = (
-            response.json()["detail"] if is_problem else f"{self.endpoint} answered {response.status_code}."
+        problem = (
+            response.json() if is_problem else {"detail": f"{self.endpoint} answered {response.status_code}."}
         )
-        raise _ERRORS.get(response.status_code, SkyfleetError)(detail)
+        if problem.get("type", "").startswith(ERROR_TYPE):
+            raise of_kind(problem["type"].removeprefix(ERROR_TYPE), problem["detail"])
+        raise _ERRORS.get(response.status_code, SkyfleetError)(problem["detail"])

@@ -1,17 +1,20 @@
 """Sends a task's workdir and file mounts, leaving out what the server already has."""
 
+import contextlib
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from skyfleet.client import packing
 from skyfleet.client.api import Client
-from skyfleet.client.selection import Entry, select
+from skyfleet.client.git_source import checked_out, without_credentials
+from skyfleet.client.selection import Entry, select, select_all
 from skyfleet.errors import InvalidError, TooLargeError
 from skyfleet.schemas.uploads import MAX_UPLOAD_BYTES, MAX_UPLOAD_FILES, Mount
 from skyfleet.standalone.home import Home
-from skyfleet.task.model import WORKDIR, Task
+from skyfleet.task.model import GitSource, Task
+from skyfleet.task.storage import WORKDIR
 
 
 @dataclass(frozen=True)
@@ -20,21 +23,47 @@ class Uploaded:
     file_mounts: list[Mount]
 
 
+Listing = dict[str, tuple[Path, list[Entry]]]
+
+
+def list_files(task: Task, clone: Path | None = None) -> Listing:
+    """For each path on the node, the local source and what is sent of it. The workdir comes first."""
+    named = {WORKDIR: task.workdir, **task.file_mounts} if task.workdir else task.file_mounts
+    # The home holds the fleet's keys, and every earlier upload.
+    home, budget = Home.from_environment().path.resolve(), _Budget()
+    listing = {WORKDIR: (clone, budget.spend_on(select_all(clone)))} if clone else {}
+    with _naming_the_file():
+        for path, source in named.items():
+            if isinstance(source, str):
+                local = Path(source).expanduser().resolve()
+                entries = [Entry("file", local, local.stat())] if local.is_file() else select(local, home)
+                listing[path] = (local, budget.spend_on(entries))
+    return listing
+
+
 def upload_files(client: Client, task: Task, say: Callable[[str], None]) -> Uploaded:
-    sources = ({WORKDIR: task.workdir} if task.workdir else {}) | task.file_mounts
-    try:
-        mounts = _upload(
-            client, {path: Path(source).expanduser().resolve() for path, source in sources.items()}, say
-        )
-    except OSError as error:
-        what = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-        raise InvalidError(f"Cannot upload {what}. Mend that, or list it in .skyignore.") from error
+    with contextlib.ExitStack() as stack:
+        clone = None
+        if isinstance(task.workdir, GitSource):
+            say(f"Fetching {without_credentials(task.workdir.url)}.")
+            clone = stack.enter_context(checked_out(task.workdir))
+        with _naming_the_file():
+            mounts = _upload(client, list_files(task, clone), say)
     return Uploaded(mounts[0].archives, mounts[1:]) if task.workdir else Uploaded(None, mounts)
 
 
-def _upload(client: Client, sources: dict[str, Path], say: Callable[[str], None]) -> list[Mount]:
-    budget = _Budget()
-    groups = {path: list(packing.group(budget.spend_on(source))) for path, source in sources.items()}
+@contextlib.contextmanager
+def _naming_the_file() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        what = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        raise InvalidError(f"Cannot upload {what}. Mend that, or list it in .skyignore.") from error
+
+
+def _upload(client: Client, listing: Listing, say: Callable[[str], None]) -> list[Mount]:
+    sources = {path: source for path, (source, _) in listing.items()}
+    groups = {path: list(packing.group(entries)) for path, (_, entries) in listing.items()}
     archives = {path: [packing.pack(entries) for entries in groups[path]] for path in sources}
     every = [pair for path in sources for pair in zip(archives[path], groups[path], strict=True)]
     missing = set(client.missing_archives([archive for archive, _ in every])) if every else set()
@@ -67,15 +96,12 @@ class _Budget:
     """Refuses an upload that is too large while it is being listed, before a byte of it is read."""
 
     def __init__(self) -> None:
-        # It holds the fleet's keys, and every earlier upload.
-        self._home = Home.from_environment().path.resolve()
         self._files = 0
         self._bytes = 0
 
-    def spend_on(self, source: Path) -> Iterator[Entry]:
-        for entry in (
-            [Entry("file", source, source.stat())] if source.is_file() else select(source, self._home)
-        ):
+    def spend_on(self, entries: Iterable[Entry]) -> list[Entry]:
+        listed = []
+        for entry in entries:
             self._files += 1
             self._bytes += entry.size
             if self._files > MAX_UPLOAD_FILES or self._bytes > MAX_UPLOAD_BYTES:
@@ -84,4 +110,5 @@ class _Budget:
                     f"{MAX_UPLOAD_FILES:,} files at {entry.path}. "
                     "List what the task does not need in .skyignore."
                 )
-            yield entry
+            listed.append(entry)
+        return listed

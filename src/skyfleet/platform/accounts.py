@@ -2,13 +2,17 @@
 
 from uuid import UUID
 
+from skyfleet.catalog.market import Market
 from skyfleet.platform.runtime import Runtime
-from skyfleet.providers.protocol import Provider
+from skyfleet.providers.protocol import Provider, ProviderContext
 from skyfleet.providers.registry import build_provider
 from skyfleet.store.tables import Account
 
 
-def provider_of(runtime: Runtime, account_id: UUID | None) -> Provider:
+def provider_of(runtime: Runtime, account_id: UUID | None, market: Market | None = None) -> Provider:
     with runtime.transaction() as session:
         account = session.get_one(Account, account_id)
-    return build_provider(account.provider, runtime.deployment.id, runtime.sealer.open(account.sealed_config))
+    config = runtime.sealer.open(account.sealed_config)
+    return build_provider(
+        account.provider, ProviderContext(runtime.deployment.id, config, market or Market(runtime.catalogs))
+    )

@@ -1,13 +1,13 @@
 """Makes a database ready to serve. Safe to run at every start."""
 
 import uuid
-from pathlib import Path
+from collections.abc import Mapping
+from typing import Any
 
 from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
 
 from skyfleet.errors import TransientError
-from skyfleet.placement.choice import LOCAL
 from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.trust import Trust
 from skyfleet.store import identity
@@ -15,7 +15,9 @@ from skyfleet.store.migrations.migrate import migrate
 from skyfleet.store.tables import Account, Deployment
 
 
-def bootstrap(runtime: Runtime, user: str, workspace: str, token: str, local_folder: Path | None) -> None:
+def bootstrap(
+    runtime: Runtime, user: str, workspace: str, token: str, accounts: Mapping[str, Mapping[str, Any]]
+) -> None:
     try:
         runtime.engine.connect().close()
     except OperationalError as error:
@@ -30,10 +32,10 @@ def bootstrap(runtime: Runtime, user: str, workspace: str, token: str, local_fol
                 Deployment(id=deployment_id, sealed_trust=Trust.issue(deployment_id).seal(runtime.sealer))
             )
         caller = identity.enrol(session, user, workspace, token)
-        if local_folder:
+        for provider, config in accounts.items():
             existing = session.scalar(
-                select(Account).filter_by(workspace_id=caller.workspace_id, provider=LOCAL)
+                select(Account).filter_by(workspace_id=caller.workspace_id, provider=provider)
             )
-            account = existing or Account(**caller.tenancy, provider=LOCAL)
-            account.sealed_config = runtime.sealer.seal({"folder": str(local_folder.resolve())})
+            account = existing or Account(**caller.tenancy, provider=provider)
+            account.sealed_config = runtime.sealer.seal(config)
             session.add(account)

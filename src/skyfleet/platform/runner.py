@@ -8,7 +8,7 @@ import structlog
 from sqlalchemy import select
 from sqlalchemy.exc import InterfaceError, InternalError, OperationalError
 
-from skyfleet.errors import SkyfleetError, TransientError
+from skyfleet.errors import SkyfleetError, TransientError, kind_of
 from skyfleet.platform import telemetry
 from skyfleet.platform.locks import Locks
 from skyfleet.platform.runtime import Runtime
@@ -155,7 +155,7 @@ class Runner:
             transaction.say(f"Could not finish cleaning up: {message}")
             self._record_outcome(transaction, None, woken_at)
         else:
-            command.error = message
+            command.error, command.error_kind = message, kind_of(error)
             self._begin_undo(transaction, RequestStatus.FAILED)
 
     def _heed_cancellation(self, transaction: Transaction) -> None:

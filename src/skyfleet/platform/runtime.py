@@ -16,12 +16,13 @@ from sqlalchemy import select
 from sqlalchemy.exc import ProgrammingError
 from sqlalchemy.orm import Session
 
+from skyfleet.blobs import BlobStore, FolderBlobStore
+from skyfleet.catalog.library import Catalogs
 from skyfleet.errors import SkyfleetError
 from skyfleet.platform import telemetry
 from skyfleet.platform.sealing import Sealer
 from skyfleet.platform.settings import Settings, load_settings
 from skyfleet.store import database
-from skyfleet.store.blobs import BlobStore, FolderBlobStore
 from skyfleet.store.tables import Deployment
 
 ADVANCE_TASK = "skyfleet.advance"
@@ -39,6 +40,7 @@ class Runtime:
         self.engine = database.connect(settings.database_url.get_secret_value())
         self.sealer = Sealer([key.get_secret_value() for key in settings.encryption_keys])
         self.blobs: BlobStore = FolderBlobStore(settings.blob_folder)
+        self.catalogs = Catalogs(self.blobs, settings.catalog_dir, settings.catalog_url)
         redis_url = settings.redis_url.get_secret_value()
         self.redis = redis.Redis.from_url(redis_url, retry=Retry(NoBackoff(), 1), **REDIS_TIMEOUTS)
         self.celery = celery.Celery("skyfleet", broker=redis_url, set_as_current=False, fixups=[])

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -11,13 +12,22 @@ from skyfleet.schemas.uploads import MAX_UPLOAD_BYTES
 class Settings(BaseSettings):
     """A service's settings, each read from the variable `SKYFLEET_<NAME>`."""
 
-    model_config = SettingsConfigDict(env_prefix="SKYFLEET_", hide_input_in_errors=True)
+    model_config = SettingsConfigDict(
+        env_prefix="SKYFLEET_", env_ignore_empty=True, hide_input_in_errors=True
+    )
 
     database_url: SecretStr
     redis_url: SecretStr
     # Comma-separated. The first seals; all of them open.
     encryption_keys: Annotated[list[SecretStr], NoDecode, BeforeValidator(lambda keys: keys.split(","))]
     blob_folder: Path
+
+    # Separated as in PATH. The first that exists is the server's config.
+    config_files: Annotated[
+        list[Path], NoDecode, BeforeValidator(lambda paths: str(paths).split(os.pathsep) if paths else [])
+    ] = []
+    catalog_dir: Path | None = None
+    catalog_url: str | None = None
 
     api_host: str = "127.0.0.1"
     api_port: int = 46580
@@ -33,6 +43,9 @@ class Settings(BaseSettings):
     survey_seconds: float = Field(5, gt=0)
     # Tries of a step that keeps meeting a transient fault, about two seconds apart.
     step_tries: int = Field(30, gt=0)
+    # How long a provider's lack of capacity or quota sends other launches elsewhere first.
+    shortage_seconds: float = Field(600, ge=0)
+    retry_until_up_seconds: float = Field(10, gt=0)
     autostop_patience_seconds: float = 60
     unacknowledged_grace_seconds: float = 24 * 3600
 

@@ -4,12 +4,16 @@ from skyfleet.errors import SkyfleetError
 
 
 class OutOfCapacityError(SkyfleetError):
-    """Try somewhere else."""
+    """Try another zone, or another machine."""
 
 
-class NoOfferError(SkyfleetError):
-    """This provider could never run the task; the message says why."""
+class QuotaExceededError(OutOfCapacityError):
+    """Try another region."""
 
 
 class DeniedError(SkyfleetError):
     """Only a person can mend this."""
+
+    def __init__(self, problem: str, remedy: str | None = None) -> None:
+        super().__init__(problem)
+        self.remedy = remedy

@@ -1,15 +1,25 @@
 """What the fleet needs of a provider. Optional abilities are protocols of their own."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 from uuid import UUID
 
+from skyfleet.catalog.market import Market
 from skyfleet.lifecycle.reports import Node
-from skyfleet.schemas.clusters import Offer
-from skyfleet.task.model import Resources
+from skyfleet.schemas.offers import Offer
+from skyfleet.task.resources import Resources
 from skyfleet_proto.agent_pb2 import AgentConfig
+
+
+@dataclass(frozen=True)
+class ProviderContext:
+    # Everything that the provider makes is tagged with this.
+    deployment_id: UUID
+    account: Mapping[str, Any]
+    # For a cloud, whose offers come from its catalog.
+    market: Market
 
 
 @dataclass(frozen=True)
@@ -21,6 +31,10 @@ class LaunchOrder:
     num_nodes: int
     # The provider fills in what differs by node.
     agent: AgentConfig
+    # The alternative that the offer meets: its disk, image, labels and so on.
+    resources: Resources
+    # The provider's section of the config, as it applies to this workspace and region.
+    settings: Mapping[str, Any]
 
 
 class Provider(Protocol):
@@ -29,17 +43,19 @@ class Provider(Protocol):
     # As SKYPILOT_CLUSTER_INFO spells it.
     display_name: str
 
-    def __init__(self, deployment_id: UUID, config: Mapping[str, Any]) -> None:
-        """`config` is the account's. Everything that the provider makes is tagged with `deployment_id`."""
+    def __init__(self, context: ProviderContext) -> None: ...
 
-    def offers(self, resources: Resources, num_nodes: int) -> list[Offer]:
+    def check(self) -> None:
+        """Raises DeniedError, with a remedy, if it cannot be used."""
+
+    def offers(self, resources: Resources, num_nodes: int) -> Iterable[Offer]:
         """Best first. Raises NoOfferError instead of returning none."""
 
-    def check_mounts(self, paths: Sequence[str]) -> list[str]:
-        """What the user should know of them. Raises DeniedError, naming the path, for one it cannot have."""
+    def caveats(self, resources: Resources, mount_paths: Sequence[str]) -> list[str]:
+        """What it would ignore or do differently. Raises DeniedError for a mount that it cannot make."""
 
     def launch(self, order: LaunchOrder) -> list[Node]:
-        """Repeating an attempt returns the same nodes. Raises OutOfCapacityError."""
+        """Repeating an attempt returns the same nodes. Raises OutOfCapacityError or QuotaExceededError."""
 
     def observe(self, attempt_id: UUID | None = None) -> list[Node]:
         """This deployment's nodes in the account, or one attempt's. Raises instead of listing too few."""
@@ -49,6 +65,13 @@ class Provider(Protocol):
 
     def connect(self, node: Node) -> AbstractAsyncContextManager[str]:
         """A gRPC target that reaches the node's agent for as long as the context is open."""
+
+
+@runtime_checkable
+class Owned(Protocol):
+    """Hardware that the team already has, and which is therefore used before anything is rented."""
+
+    def capacity(self) -> list[Offer]: ...
 
 
 @runtime_checkable

@@ -1,22 +1,19 @@
 """Finds providers through the `skyfleet.providers` entry points, importing each on first use."""
 
 import functools
-from collections.abc import Mapping
-from importlib.metadata import entry_points
-from typing import Any
-from uuid import UUID
+from importlib.metadata import EntryPoint, entry_points
 
 from skyfleet.providers.errors import DeniedError
-from skyfleet.providers.protocol import Provider
-
-
-def build_provider(name: str, deployment_id: UUID, config: Mapping[str, Any]) -> Provider:
-    return _provider_class(name)(deployment_id, config)
+from skyfleet.providers.protocol import Provider, ProviderContext
 
 
 @functools.cache
-def _provider_class(name: str) -> type[Provider]:
-    for entry_point in entry_points(group="skyfleet.providers", name=name):
-        provider: type[Provider] = entry_point.load()
-        return provider
-    raise DeniedError(f"The provider {name} is not installed on the server.")
+def installed_providers() -> dict[str, EntryPoint]:
+    return {entry_point.name: entry_point for entry_point in entry_points(group="skyfleet.providers")}
+
+
+def build_provider(name: str, context: ProviderContext) -> Provider:
+    if name not in installed_providers():
+        raise DeniedError(f"The provider {name} is not installed on the server.")
+    provider: Provider = installed_providers()[name].load()(context)
+    return provider

@@ -3,8 +3,8 @@ from enum import StrEnum
 from uuid import UUID
 
 from skyfleet.schemas.common import Reply
-from skyfleet.task.model import Autostop
-from skyfleet.task.units import format_number
+from skyfleet.schemas.offers import Offer
+from skyfleet.task.resources import Autostop
 
 
 class ClusterStatus(StrEnum):
@@ -21,27 +21,6 @@ class EndCause(StrEnum):
     AUTODOWN = "autodown"
     VANISHED = "vanished"
     LAUNCH_UNDONE = "launch_undone"
-
-
-class Offer(Reply):
-    """One node's worth of a provider's capacity."""
-
-    cloud: str
-    region: str | None = None
-    zone: str | None = None
-    cpus: float
-    memory_gb: float
-    accelerators: dict[str, float] = {}
-    hourly_price: float = 0
-
-    @property
-    def infra(self) -> str:
-        return "/".join(part for part in (self.cloud, self.region, self.zone) if part)
-
-    def describe(self, num_nodes: int) -> str:
-        gpus = [f"gpus={name}:{format_number(count)}" for name, count in self.accelerators.items()]
-        sizes = [f"cpus={format_number(self.cpus)}", f"mem={format_number(round(self.memory_gb, 1))}"]
-        return f"{num_nodes}x({', '.join(gpus + sizes)})"
 
 
 class Cluster(Reply):

@@ -1,8 +1,9 @@
 from typing import Generic, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 MAX_PAGE_SIZE = 1000
+ERROR_TYPE = "urn:skyfleet:error:"
 
 Item = TypeVar("Item")
 
@@ -23,7 +24,7 @@ class Page(Reply, Generic[Item]):
 class Problem(Reply):
     """An error, as in RFC 9457."""
 
-    type: str = "about:blank"
+    type: str = Field("about:blank", description=f"{ERROR_TYPE}NAME, where NAME is in `skyfleet.exceptions`.")
     title: str
     status: int
     detail: str

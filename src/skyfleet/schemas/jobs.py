@@ -28,6 +28,10 @@ class JobStatus(StrEnum):
     def is_final(self) -> bool:
         return self not in UNFINISHED_JOB_STATUSES
 
+    def is_terminal(self) -> bool:
+        """SkyPilot's name for `is_final`."""
+        return self.is_final
+
 
 UNFINISHED_JOB_STATUSES = (JobStatus.INIT, JobStatus.PENDING, JobStatus.SETTING_UP, JobStatus.RUNNING)
 

@@ -1,16 +1,23 @@
 """Commands: what a client sends, and the request that it gets back to follow."""
 
+import json
 from datetime import datetime
 from enum import StrEnum
+from typing import Annotated
 from uuid import UUID
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
-from skyfleet.schemas.clusters import EndCause, Offer
+from skyfleet.config import keys
+from skyfleet.schemas.clusters import EndCause
 from skyfleet.schemas.common import Reply
 from skyfleet.schemas.jobs import JobId
+from skyfleet.schemas.offers import CatalogAge, Offer, Placement, ProviderCheck
 from skyfleet.schemas.uploads import MAX_ARCHIVES, Digest, Mount
-from skyfleet.task.model import WORKDIR, Autostop, Model, TaskSpec, Text
+from skyfleet.task.fields import Model, Text, storable
+from skyfleet.task.model import TaskSpec
+from skyfleet.task.resources import Autostop
+from skyfleet.task.storage import WORKDIR, MountPath
 
 
 class RequestKind(StrEnum):
@@ -23,6 +30,7 @@ class RequestKind(StrEnum):
     AUTOSTOP = "autostop"
     CANCEL = "cancel"
     REFRESH = "refresh"
+    CHECK = "check"
     # Filed by the fleet when a cluster has been idle for as long as its autostop says.
     IDLE = "idle"
 
@@ -40,11 +48,28 @@ class RequestStatus(StrEnum):
         return self in (RequestStatus.SUCCEEDED, RequestStatus.FAILED, RequestStatus.CANCELLED)
 
 
-class PlanRequest(Model):
+def _clients_part(layer: keys.Layer) -> keys.Layer:
+    storable(
+        json.dumps(layer, ensure_ascii=False, allow_nan=False).replace("\\\\", "").replace("\\u0000", "\0")
+    )
+    list(keys.check(layer))
+    if admins := keys.for_clients(layer)[1]:
+        raise ValueError(f"{'.'.join(map(str, admins[0]))} is not a setting that a client may change")
+    return layer
+
+
+class TaskRequest(Model):
     task: TaskSpec
+    config: list[Annotated[keys.Layer, AfterValidator(_clients_part)]] = Field(
+        [], max_length=8, description="Layers over the server's config; a later one beats an earlier."
+    )
 
 
-class ExecRequest(PlanRequest):
+class PlanRequest(TaskRequest):
+    mount_paths: list[MountPath] = Field([], max_length=1000)
+
+
+class ExecRequest(TaskRequest):
     workdir: list[Digest] | None = Field(None, max_length=MAX_ARCHIVES)
 
     def mounts(self) -> list[Mount]:
@@ -87,6 +112,10 @@ class RefreshRequest(Model):
     all_users: bool = False
 
 
+class CheckRequest(Model):
+    providers: list[Text] = Field([], max_length=100, description="Empty for the usual ones.")
+
+
 class EndedCluster(Reply):
     name: str
     cause: EndCause
@@ -103,6 +132,9 @@ class Result(Reply):
     cluster_id: UUID | None = None
     job_id: int | None = None
     offer: Offer | None = None
+    placement: Placement | None = None
+    catalogs: list[CatalogAge] = []
+    providers: list[ProviderCheck] = []
     cancelled_job_ids: list[int] = []
     ended: list[EndedCluster] = []
     failures: list[RefreshFailure] = []
@@ -120,6 +152,7 @@ class Request(Reply):
     cancel_requested: bool
     result: Result | None
     error: str | None
+    error_kind: str | None = Field(description="The name of a class in `skyfleet.exceptions`.")
 
 
 class Progress(Reply):

@@ -3,7 +3,8 @@ from typing import Annotated
 from pydantic import Field
 
 from skyfleet.schemas.common import Reply
-from skyfleet.task.model import Model, MountPath
+from skyfleet.task.fields import Model
+from skyfleet.task.storage import MountPath
 
 # For all that one task uploads. A server may set a lower limit on the bytes.
 MAX_UPLOAD_BYTES = 10 * 2**30

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import IO
 
 from skyfleet.errors import SkyfleetError
@@ -103,12 +104,17 @@ def _await_ready(home: Home, lock: IO[bytes]) -> Running | None:
     return None
 
 
+def _absolute(variable: str) -> dict[str, str]:
+    return {variable: str(Path(value).expanduser().absolute())} if (value := os.environ.get(variable)) else {}
+
+
 def _spawn_supervisor(home: Home, arguments: list[str]) -> None:
     with home.runtime_file("supervisor.lock").open("ab") as lock, home.log("supervisor").open("wb") as log:
         fcntl.flock(lock, fcntl.LOCK_EX)
         subprocess.run(
             [sys.executable, "-P", "-m", "skyfleet.standalone.supervisor", str(home.path), *arguments],
             cwd="/",
+            env={**os.environ, **_absolute("SKYFLEET_CATALOG_DIR")},
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

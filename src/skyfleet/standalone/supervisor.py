@@ -64,6 +64,7 @@ def _start_engines(home: Home, engines: Engines, children: Children) -> dict[str
         "SKYFLEET_DATABASE_URL": postgres.url(postgres_port, credentials.postgres_password),
         "SKYFLEET_REDIS_URL": redis_server.url(redis_port, credentials.redis_password),
         "SKYFLEET_ENCRYPTION_KEYS": credentials.encryption_key,
+        "SKYFLEET_CONFIG_FILES": os.pathsep.join(map(str, home.server_configs())),
         "SKYFLEET_BLOB_FOLDER": str(home.folder("blobs")),
     }
     init = subprocess.Popen(

@@ -8,7 +8,7 @@ from uuid import UUID
 from sqlalchemy import Select, func, select, update
 from sqlalchemy.orm import Session
 
-from skyfleet.errors import NotFoundError
+from skyfleet.errors import ClusterDoesNotExist
 from skyfleet.lifecycle.reports import Node, NodeState
 from skyfleet.lifecycle.status import Status, derive_status
 from skyfleet.schemas.clusters import ClusterStatus, EndCause
@@ -29,8 +29,8 @@ def live_id(session: Session, workspace_id: UUID, name: str) -> UUID | None:
     return session.scalar(live_in(workspace_id).filter_by(name=name).with_only_columns(Cluster.id))
 
 
-def not_found(name: str | None) -> NotFoundError:
-    return NotFoundError(f"Cluster {name} not found.")
+def not_found(name: str | None) -> ClusterDoesNotExist:
+    return ClusterDoesNotExist(f"Cluster {name} not found.")
 
 
 def look_up(session: Session, workspace_id: UUID, name_or_id: str) -> Cluster:

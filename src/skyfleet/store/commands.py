@@ -21,7 +21,7 @@ PROVISIONER = "provisioner"
 STATUS_REFRESHER = "status-refresher"
 
 # These change no cluster, so they need not wait behind one that does.
-_OWN_LANE = (RequestKind.PLAN, RequestKind.CANCEL, RequestKind.REFRESH)
+_OWN_LANE = (RequestKind.PLAN, RequestKind.CANCEL, RequestKind.REFRESH, RequestKind.CHECK)
 
 _unfinished = Command.finished_at.is_(None)
 

@@ -10,11 +10,13 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, declared_attr, mapped_column
 
 from skyfleet.lifecycle.reports import AgentReport, Node
 from skyfleet.lifecycle.status import Activity
-from skyfleet.schemas.clusters import ClusterStatus, EndCause, Offer
+from skyfleet.placement.failover import Shortage
+from skyfleet.schemas.clusters import ClusterStatus, EndCause
 from skyfleet.schemas.jobs import JobStatus
+from skyfleet.schemas.offers import Offer
 from skyfleet.schemas.requests import RequestKind, RequestStatus, Result
 from skyfleet.store.columns import Versioned, words
-from skyfleet.task.model import Autostop
+from skyfleet.task.resources import Autostop, Resources
 
 
 class Base(DeclarativeBase):
@@ -169,10 +171,21 @@ class Attempt(Owned, Base):
     cluster_id: Mapped[UUID] = mapped_column(ForeignKey("clusters.id"))
     account_id: Mapped[UUID] = mapped_column(ForeignKey("accounts.id"))
     offer: Mapped[Offer] = mapped_column(Versioned(Offer))
+    # With the offer, all that the provider is told, so that a repeated call is the same call.
+    resources: Mapped[Resources] = mapped_column(Versioned(Resources))
+    sealed_settings: Mapped[str]
     # From here on, its machines are the reaper's.
     finished_at: Mapped[datetime | None]
     # The provider has accepted a call to terminate it.
     released: Mapped[bool] = mapped_column(default=False)
+
+
+class RecentShortage(Owned, Base):
+    __tablename__ = "recent_shortages"
+    __table_args__ = (Index("shortages_by_expiry", "expires_at"),)
+
+    shortage: Mapped[Shortage] = mapped_column(Versioned(Shortage))
+    expires_at: Mapped[datetime]
 
 
 class ClusterEvent(Owned, Base):
@@ -236,6 +249,7 @@ class Command(Owned, Base):
     finished_at: Mapped[datetime | None]
     result: Mapped[Result | None] = mapped_column(Versioned(Result))
     error: Mapped[str | None]
+    error_kind: Mapped[str | None]
 
 
 class CommandMessage(Owned, Base):

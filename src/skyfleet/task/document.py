@@ -13,6 +13,8 @@ MAX_DEPTH = 40
 # Counted with aliases expanded.
 MAX_VALUES = 50_000
 
+# Sections that are another system's YAML, where 0644 is meant as octal.
+_FOREIGN = frozenset(["pod_config", "post_data"])
 _MERGE = "tag:yaml.org,2002:merge"
 
 
@@ -21,12 +23,15 @@ class Document:
     name: str
     data: Any
     lines: dict[KeyPath, int] = field(default_factory=dict)
+    # Variables whose value YAML has changed, as it reads 1.10 as 1.1.
+    altered: list[KeyPath] = field(default_factory=list)
 
-    def place_of(self, key: KeyPath) -> str:
-        """The key's line, or that of the nearest parent that the file has."""
-        while key and key not in self.lines:
-            key = key[:-1]
-        return f"{self.name}:{self.lines[key]}" if key in self.lines else self.name
+    def problem(self, key: KeyPath, message: str) -> Problem:
+        """At the key's line, or that of the nearest parent that the file has."""
+        written = next(
+            (key[:length] for length in range(len(key), -1, -1) if key[:length] in self.lines), None
+        )
+        return Problem(self.name if written is None else f"{self.name}:{self.lines[written]}", key, message)
 
 
 def read_documents(path: Path) -> list[Document]:
@@ -77,13 +82,15 @@ class _Loader(yaml.SafeLoader):
         self._name = name
         self._depth = 0
         self._values = 0
+        self._altered: list[KeyPath] = []
 
     def documents(self) -> list[Document]:
         documents = []
         while self.check_node():
-            lines: dict[KeyPath, int] = {}
-            data = self._value(self.get_node(), (), lines)  # type: ignore[arg-type]
-            documents.append(Document(self._name, data, lines))
+            if node := self.get_node():
+                lines: dict[KeyPath, int] = {(): node.start_mark.line + 1}
+                documents.append(Document(self._name, self._value(node, (), lines), lines, self._altered))
+                self._altered = []
         return documents
 
     def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
@@ -110,9 +117,18 @@ class _Loader(yaml.SafeLoader):
             lines.update({(*path, i): item.start_mark.line + 1 for i, item in enumerate(node.value)})
             return [self._value(item, (*path, i), lines, depth + 1) for i, item in enumerate(node.value)]
         try:
-            return self.construct_object(node)
+            return self._as_meant(self.construct_object(node), node.value, path)
         except (ValueError, KeyError, AttributeError):  # what PyYAML raises for, say, the date 2024-13-45
             raise self._error(node.start_mark.line, path, "YAML cannot read this value; quote it") from None
+
+    def _as_meant(self, value: Any, written: str, path: KeyPath) -> Any:
+        """YAML reads 010 as 8, 1:30 as 90 and 1.10 as 1.1, which whoever wrote them seldom means."""
+        if value is None or isinstance(value, str) or str(value).lower() == written.lower():
+            return value
+        if path[:1] in (("envs",), ("secrets",)):
+            self._altered.append(path)
+            return value  # as SkyPilot does, since scripts may count on it
+        return value if isinstance(value, bool) or not _FOREIGN.isdisjoint(path) else written
 
     def _mapping(self, node: yaml.MappingNode, path: KeyPath, lines: dict[KeyPath, int], depth: int) -> Any:
         merged: dict[str, Any] = {}

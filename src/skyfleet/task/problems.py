@@ -23,3 +23,12 @@ class TaskError(InvalidError):
     def __init__(self, problems: Sequence[Problem]) -> None:
         super().__init__("\n".join(map(str, problems)))
         self.problems = problems
+
+
+class KeyedError(ValueError):
+    """Raised by a check of a whole section, about one key inside it."""
+
+    def __init__(self, key: KeyPath, message: str) -> None:
+        super().__init__(f"{'.'.join(map(str, key))} {message}")
+        self.key = key
+        self.message = message

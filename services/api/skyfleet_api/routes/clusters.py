@@ -7,7 +7,7 @@ from skyfleet.schemas.clusters import Cluster, ClusterEvent
 from skyfleet.schemas.common import Page
 from skyfleet.store import clusters, tables
 from skyfleet.store.paging import matches, might_match, page
-from skyfleet.task.model import Text
+from skyfleet.task.fields import Text
 from skyfleet_api import views
 from skyfleet_api.access import CallerDep, RuntimeDep
 from skyfleet_api.parameters import AllUsers, ClusterReference, Cursor, Limit

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Depends
 from skyfleet.schemas.requests import (
     AutostopRequest,
     CancelRequest,
+    CheckRequest,
     DownRequest,
     ExecRequest,
     LaunchRequest,
@@ -16,7 +17,7 @@ from skyfleet.schemas.requests import (
     RequestKind,
     StartRequest,
 )
-from skyfleet.task.model import ClusterName, Model
+from skyfleet.task.fields import ClusterName, Model
 from skyfleet_api.filing import Filing
 
 router = APIRouter(tags=["commands"])
@@ -73,3 +74,9 @@ def cancel_jobs(filing: FilingDep, name: ClusterName, body: CancelRequest | None
 def refresh(filing: FilingDep, body: RefreshRequest | None = None) -> Request:
     """Asks the providers and the agents now."""
     return filing.file(RequestKind.REFRESH, None, body or RefreshRequest())
+
+
+@router.post("/check", status_code=202)
+def check(filing: FilingDep, body: CheckRequest | None = None) -> Request:
+    """Says which providers can be used, and how to mend the rest."""
+    return filing.file(RequestKind.CHECK, None, body or CheckRequest())

@@ -14,7 +14,7 @@ from skyfleet.schemas.requests import Progress, Request
 from skyfleet.store import commands
 from skyfleet.store.paging import page
 from skyfleet.store.tables import Command, CommandMessage
-from skyfleet.task.model import Text
+from skyfleet.task.fields import Text
 from skyfleet_api import sse, views
 from skyfleet_api.access import CallerDep, RuntimeDep
 from skyfleet_api.parameters import MAX_BIGINT, AllUsers, Cursor, Limit

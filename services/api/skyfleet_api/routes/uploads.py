@@ -5,11 +5,11 @@ from typing import IO
 
 from fastapi import APIRouter, Request
 
+from skyfleet.blobs import upload_key
 from skyfleet.errors import InvalidError, TooLargeError
 from skyfleet.platform.runtime import Runtime
 from skyfleet.schemas.uploads import Digest, MissingArchives, UploadPlan
 from skyfleet.store import uploads
-from skyfleet.store.blobs import upload_key
 from skyfleet.store.identity import Caller
 from skyfleet_api.access import CallerDep, RuntimeDep
 from skyfleet_api.archives import check_archive

@@ -2,10 +2,10 @@ import asyncio
 import contextlib
 import fcntl
 import math
+import shutil
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 from uuid import UUID
 
 import tenacity
@@ -13,16 +13,21 @@ import tenacity
 from skyfleet.errors import TransientError
 from skyfleet.lifecycle.reports import Node
 from skyfleet.placement.choice import LOCAL, is_within, memory_gb
-from skyfleet.providers.errors import DeniedError, NoOfferError, OutOfCapacityError
+from skyfleet.placement.search import NoOfferError
+from skyfleet.providers.errors import DeniedError, OutOfCapacityError
 from skyfleet.providers.local import machine
 from skyfleet.providers.local.node import SHORT_ID, LocalNode, kill_processes
-from skyfleet.providers.protocol import LaunchOrder
-from skyfleet.schemas.clusters import Offer
-from skyfleet.task.model import Resources
+from skyfleet.providers.protocol import LaunchOrder, ProviderContext
+from skyfleet.schemas.offers import Offer
+from skyfleet.task import accelerators
+from skyfleet.task.resources import Resources
 from skyfleet.task.units import Amount, parse_cpus, parse_memory
 
 MAX_NODES = 64
 LOCK_SECONDS = 10
+
+_REFUSED = ("instance_type", "use_spot", "image_id", "local_disk", "accelerator_args")
+_IGNORED = ("disk_size", "disk_tier", "network_tier", "labels")
 
 
 class LocalProvider:
@@ -30,11 +35,26 @@ class LocalProvider:
 
     display_name = "Local"
 
-    def __init__(self, deployment_id: UUID, config: Mapping[str, Any]) -> None:
-        self._base = Path(config["folder"])
-        self._root = self._base / deployment_id.hex[:SHORT_ID]
+    def __init__(self, context: ProviderContext) -> None:
+        self._base = Path(context.account["folder"])
+        self._root = self._base / context.deployment_id.hex[:SHORT_ID]
+
+    def check(self) -> None:
+        if not shutil.which("bash"):
+            raise DeniedError("The server's machine has no bash.", "Install it, and restart the server.")
+        with self._exclusively():
+            pass
+
+    def capacity(self) -> list[Offer]:
+        whole = Offer(cloud=LOCAL, cpus=machine.cpus(), memory=machine.memory_gb())
+        gpus = Counter(accelerators.canonical(gpu.names[0]) for gpu in machine.gpus())
+        return [whole.model_copy(update={"accelerators": {name: float(n)}}) for name, n in gpus.items()] or [
+            whole
+        ]
 
     def offers(self, resources: Resources, num_nodes: int) -> list[Offer]:
+        if refused := [key for key in resources.changed() if key in _REFUSED]:
+            raise NoOfferError(f"it cannot honour {' or '.join(refused)}")
         if num_nodes > MAX_NODES:
             raise NoOfferError(f"a local cluster has at most {MAX_NODES} nodes")
         cpus = _size(parse_cpus(resources.cpus) if resources.cpus else None, machine.cpus(), "CPUs")
@@ -44,17 +64,17 @@ class LocalProvider:
         offer = Offer(
             cloud=LOCAL,
             cpus=cpus,
-            memory_gb=_size(memory, machine.memory_gb(), "GB of memory"),
+            memory=_size(memory, machine.memory_gb(), "GB of memory"),
             accelerators=dict(
                 _gpu_offer(*wanted, num_nodes) for wanted in (resources.accelerators or {}).items()
             ),
         )
-        if not is_within(resources.infra, offer):
+        if not is_within(resources, offer):
             raise NoOfferError("it has no regions or zones")
         return [offer]
 
-    def check_mounts(self, paths: Sequence[str]) -> list[str]:
-        for path in paths:
+    def caveats(self, resources: Resources, mount_paths: Sequence[str]) -> list[str]:
+        for path in mount_paths:
             if path.startswith("/") and not machine.has_mount_namespaces():
                 raise DeniedError(
                     f"Cannot mount {path} on local: this system gives no private mount namespaces, and "
@@ -62,10 +82,11 @@ class LocalProvider:
                 )
         shadowed = {
             next(parent for parent in Path(path).parents if parent.exists())
-            for path in paths
+            for path in mount_paths
             if path.startswith("/")
         }
-        return [
+        ignored = [f"{key} has no effect on local." for key in resources.changed() if key in _IGNORED]
+        return ignored + [
             f"With this mount, new files in {folder} are private to each node."
             for folder in sorted(shadowed - {Path("/")})
         ]
@@ -133,8 +154,8 @@ class LocalProvider:
         wanted = {node: node.record().accelerators for node in nodes if not node.is_running()}
         free = self._free_gpus() if any(wanted.values()) else []
         assigned: dict[LocalNode, list[str]] = {node: [] for node in wanted}
-        for node, accelerators in wanted.items():
-            for name, count in accelerators.items():
+        for node, asked in wanted.items():
+            for name, count in asked.items():
                 chosen = [gpu for gpu in free if gpu.is_a(name)][: math.ceil(count)]
                 if len(chosen) < count:
                     raise OutOfCapacityError(f"other local clusters hold the {name} GPUs; stop or down one")
@@ -189,4 +210,4 @@ def _gpu_offer(name: str, count: float, num_nodes: int) -> tuple[str, float]:
         raise NoOfferError(
             f"the task needs {whole * num_nodes} x {name}, and this machine has {present or 'no GPU'}"
         )
-    return next(known for gpu in gpus for known in gpu.names if known.upper() == name.upper()), whole
+    return name, whole

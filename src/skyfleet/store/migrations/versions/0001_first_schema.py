@@ -69,6 +69,13 @@ def upgrade() -> None:
     op.create_index("one_account_per_provider", "accounts", ["workspace_id", "provider"], unique=True)
 
     _create_owned(
+        "recent_shortages",
+        sa.Column("shortage", JSONB(), nullable=False),
+        sa.Column("expires_at", sa.DateTime(timezone=True), nullable=False),
+    )
+    op.create_index("shortages_by_expiry", "recent_shortages", ["expires_at"])
+
+    _create_owned(
         "tokens",
         sa.Column("sha256", sa.Text(), nullable=False),
         sa.UniqueConstraint("sha256", name=op.f("tokens_sha256_unique")),
@@ -137,6 +144,8 @@ def upgrade() -> None:
         sa.Column("cluster_id", sa.Uuid(), nullable=False),
         sa.Column("account_id", sa.Uuid(), nullable=False),
         sa.Column("offer", JSONB(), nullable=False),
+        sa.Column("resources", JSONB(), nullable=False),
+        sa.Column("sealed_settings", sa.Text(), nullable=False),
         sa.Column("finished_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("released", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(["account_id"], ["accounts.id"], name=op.f("attempts_account_id_fk")),
@@ -195,6 +204,7 @@ def upgrade() -> None:
         sa.Column("finished_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("result", JSONB(), nullable=True),
         sa.Column("error", sa.Text(), nullable=True),
+        sa.Column("error_kind", sa.Text(), nullable=True),
         sa.ForeignKeyConstraint(["cluster_id"], ["clusters.id"], name=op.f("commands_cluster_id_fk")),
     )
     op.create_index("commands_by_workspace", "commands", ["workspace_id", "seq"])

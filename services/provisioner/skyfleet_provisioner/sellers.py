@@ -1,0 +1,105 @@
+"""A workspace's providers, as the optimizer and `check` see them."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from uuid import UUID
+
+from sqlalchemy import select
+
+from skyfleet.catalog.library import DEFAULT_CLOUDS
+from skyfleet.catalog.market import OWNED, Market
+from skyfleet.config.keys import Layer
+from skyfleet.errors import SkyfleetError
+from skyfleet.placement.choice import LOCAL, providers_to_ask
+from skyfleet.placement.optimizer import Seller
+from skyfleet.placement.search import NoOfferError
+from skyfleet.platform.accounts import provider_of
+from skyfleet.platform.config import config_for
+from skyfleet.platform.workflow import Done, Outcome, Work
+from skyfleet.providers.errors import DeniedError
+from skyfleet.providers.protocol import Owned, Provider
+from skyfleet.providers.registry import installed_providers
+from skyfleet.schemas.offers import Offer, ProviderCheck
+from skyfleet.schemas.requests import CheckRequest, Result
+from skyfleet.store.tables import Account
+from skyfleet.task import infra
+from skyfleet.task.fields import suggest
+from skyfleet.task.resources import Resources
+
+
+class Sellers:
+    def __init__(self, work: Work, client_config: Sequence[Layer] = ()) -> None:
+        self._runtime = work.runtime
+        self.config = config_for(work.runtime, work.command, client_config)
+        self.market = Market(work.runtime.catalogs)
+        with work.runtime.transaction() as session:
+            rows = session.scalars(select(Account).filter_by(workspace_id=work.command.workspace_id))
+            self.accounts: dict[str, UUID] = {account.provider: account.id for account in rows}
+        self.provider = functools.cache(self._provider)
+
+    def for_resources(self, resources: Resources) -> list[Seller]:
+        enabled = [name for name in self.accounts if not self.config.why_disabled(name)]
+        names = providers_to_ask(resources.cloud, enabled)
+        if resources.cloud and (
+            refusal := self.config.why_place_is_disabled(resources.cloud, resources.region)
+        ):
+            raise NoOfferError(refusal)
+        return [self._seller(name) for name in names]
+
+    def check(self, name: str) -> ProviderCheck:
+        try:
+            self._require_enabled(name)
+            provider = self.provider(name)
+            provider.check()
+            return ProviderCheck(
+                provider=name,
+                enabled=True,
+                capacity=provider.capacity() if isinstance(provider, Owned) else [],
+            )
+        except SkyfleetError as error:
+            remedy = error.remedy if isinstance(error, DeniedError) else None
+            return ProviderCheck(provider=name, enabled=False, problem=str(error), remedy=remedy)
+
+    def _provider(self, name: str) -> Provider:
+        return provider_of(self._runtime, self.accounts[name], self.market)
+
+    def _seller(self, name: str) -> Seller:
+        def offers(resources: Resources, num_nodes: int) -> Iterable[Offer]:
+            try:
+                return self.provider(name).offers(resources, num_nodes)
+            except DeniedError as error:  # one provider's trouble must not hide the others' offers
+                raise NoOfferError(str(error)) from error
+
+        return Seller(
+            name, offers, owned=name in installed_providers() and isinstance(self.provider(name), Owned)
+        )
+
+    def _require_enabled(self, name: str) -> None:
+        if name not in installed_providers():
+            if name not in infra.CLOUDS:
+                raise DeniedError(
+                    f"There is no such provider; {suggest(name, infra.CLOUDS, 'the names are')}"
+                )
+            prices = f" 'skyfleet offers --infra {name}' shows its prices." * (name not in OWNED)
+            raise DeniedError(
+                "Skyfleet has no provider for it yet.",
+                f"Install a package that adds one on the server.{prices}",
+            )
+        if reason := self.config.why_disabled(name):
+            raise DeniedError(f"It is off because {reason}.", "Ask the server's admin to change that.")
+        if name not in self.accounts:
+            flag = "--local-nodes FOLDER" if name == LOCAL else f"--enable {name}"
+            command = f"skyfleet admin init --workspace {self.config.workspace} {flag}"
+            raise DeniedError("This workspace has no account for it.", f"An admin can add one: {command}")
+
+
+def check_providers(work: Work) -> Outcome:
+    sellers = Sellers(work)
+    usual = [*sellers.accounts, *installed_providers(), *OWNED, *DEFAULT_CLOUDS]
+    return Done(
+        Result(
+            providers=[
+                sellers.check(name) for name in dict.fromkeys(work.body(CheckRequest).providers or usual)
+            ]
+        )
+    )

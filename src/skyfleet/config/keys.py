@@ -1,0 +1,123 @@
+"""SkyPilot's config keys, and which of them are the admin's alone."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from skyfleet.task.fields import suggest
+from skyfleet.task.infra import CLOUDS
+from skyfleet.task.problems import KeyedError, KeyPath
+
+Layer = dict[str, Any]
+
+NO_ADMIN_POLICY = "cannot be applied yet, and nothing is launched without it; remove it to launch"
+
+# Under a provider: settings for one region, context or Slurm cluster.
+BY_PLACE = ("region_configs", "context_configs", "cluster_configs")
+
+_ON_VMS = "labels vpc_name vpc_names subnet_names use_internal_ips remote_identity"
+_ON_PODS = "custom_metadata pod_config provision_timeout"
+
+# What a client may set. Anything else is the admin's, so a key that is added later starts out safe.
+_FOR_CLIENTS = {
+    "active_workspace": "",
+    "docker": "run_options",
+    "nvidia_gpus": "disable_ecc",
+    "provision": "ssh_timeout install_conda",
+    "jobs": "bucket force_disable_cloud_bucket status_check",
+    "serve": "bucket force_disable_cloud_bucket",
+    "data": "mount_cached",
+    "aws": f"{_ON_VMS} security_group_name disk_encrypted specific_reservations prioritize_reservations "
+    "use_ssm post_provision_runcmd",
+    "gcp": f"{_ON_VMS} specific_reservations prioritize_reservations managed_instance_group enable_gvnic "
+    "enable_gpu_direct placement_policy force_enable_external_ips",
+    "azure": f"{_ON_VMS} resource_group_vm storage_account",
+    "kubernetes": f"{_ON_PODS} ports networking kueue quota dws remote_identity enable_docker "
+    "set_pod_resource_limits post_provision_runcmd",
+    "ssh": _ON_PODS,
+    "slurm": "sbatch_options quota cpu_partition provision_timeout",
+    "vast": "datacenter_only create_instance_kwargs",
+    "nebius": "use_internal_ips use_static_ip_address fabric filesystems",
+    "oci": "vcn_ocid vcn_subnet image_tag_general image_tag_gpu",
+}
+_ADMINS_SECTIONS = """api_server allowed_clouds workspaces rbac admin_policy db daemons metrics logs
+    dashboard plugins workspace_config"""
+_ADMINS_KEYS = """disabled capabilities ssh_proxy_command profile project_id tenant_id credentials_file_path
+    controller allowed_contexts allowed_clusters allowed_node_pools allowed_nodes namespace autoscaler
+    pricing auto_mounts submit_as_user"""
+
+_SECTIONS = sorted({*_FOR_CLIENTS, *_ADMINS_SECTIONS.split(), *CLOUDS})
+_PLAIN_VALUES = {
+    "active_workspace": str,
+    "admin_policy": str,
+    "db": str,
+    "allowed_clouds": list,
+    "plugins": list,
+}
+
+
+def check(layer: Layer) -> Iterator[tuple[KeyPath, str]]:
+    """Raises KeyedError for a wrong shape. An unknown key may be a later SkyPilot's, so is only yielded."""
+    for section, value in layer.items():
+        if section not in _SECTIONS:
+            yield (section,), f"unknown key, which is ignored; {suggest(section, _SECTIONS, 'the keys are')}"
+            continue
+        _require(value, _PLAIN_VALUES.get(section, dict), (section,))
+        if section in CLOUDS:
+            yield from _check_provider(section, value, (section,))
+    for workspace, settings in layer.get("workspaces", {}).items():
+        _require(settings, dict, ("workspaces", workspace))
+        for cloud in settings.keys() & set(CLOUDS):
+            yield from _check_provider(cloud, settings[cloud], ("workspaces", workspace, cloud))
+
+
+def for_clients(layer: Layer) -> tuple[Layer, list[KeyPath]]:
+    """The part that a client may set, and the keys that were left out."""
+    dropped: list[KeyPath] = []
+
+    def keep(section: Any, allowed: list[str], at: KeyPath) -> Any:
+        if not isinstance(section, dict):
+            return section
+        kept = {}
+        for key, value in section.items():
+            if key in BY_PLACE and isinstance(value, dict):
+                kept[key] = {place: keep(inner, allowed, (*at, key, place)) for place, inner in value.items()}
+            elif key in allowed:
+                kept[key] = value
+            else:
+                dropped.append((*at, key))
+        return kept
+
+    dropped += [(section,) for section in layer if section not in _FOR_CLIENTS]
+    return {
+        name: keep(layer[name], keys.split(), (name,)) for name, keys in _FOR_CLIENTS.items() if name in layer
+    }, dropped
+
+
+def is_known(key: KeyPath) -> bool:
+    return key[-1] in (_SECTIONS if len(key) == 1 else _keys_of(str(key[0])))
+
+
+def _keys_of(cloud: str) -> list[str]:
+    return [*_FOR_CLIENTS.get(cloud, "").split(), *_ADMINS_KEYS.split()]
+
+
+def _check_provider(cloud: str, section: Any, at: KeyPath) -> Iterator[tuple[KeyPath, str]]:
+    _require(section, dict, at)
+    for key, value in section.items():
+        if key in BY_PLACE:
+            _require(value, dict, (*at, key))
+            for place, settings in value.items():
+                yield from _check_provider(cloud, settings, (*at, key, place))
+        elif key == "disabled":
+            _require(value, bool, (*at, key))
+        elif key not in _keys_of(cloud):
+            yield (
+                (*at, key),
+                f"unknown key, which is ignored; {suggest(key, _keys_of(cloud), 'the keys here are')}",
+            )
+
+
+def _require(value: object, shape: type, at: KeyPath) -> None:
+    if not isinstance(value, shape):
+        words = {dict: "a mapping", list: "a list", str: "text", bool: "true or false"}
+        raise KeyedError(at, f"must be {words[shape]}")

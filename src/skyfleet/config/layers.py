@@ -1,0 +1,78 @@
+"""What the layers add up to, for one workspace and one place. Pure."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from skyfleet.config.keys import BY_PLACE, Layer
+from skyfleet.task.infra import cloud_name
+
+# The key that lists a provider's usable places, and what it calls one.
+_PLACE_LISTS = {
+    "kubernetes": ("allowed_contexts", "Context"),
+    "ssh": ("allowed_node_pools", "Pool"),
+    "slurm": ("allowed_clusters", "Slurm cluster"),
+}
+# These may be a mapping by region instead of one value.
+_BY_REGION = ("ssh_proxy_command",)
+
+
+def merge(earlier: Layer, later: Layer) -> Layer:
+    """Mappings merge, and any other value replaces."""
+    both = {
+        key: merge(earlier[key], value)
+        for key, value in later.items()
+        if _are_mappings(earlier.get(key), value)
+    }
+    return earlier | later | both
+
+
+@dataclass(frozen=True)
+class Config:
+    """A later layer beats an earlier one. In a layer, a region's value beats the provider's."""
+
+    server: Layer
+    workspace: str
+    # The user's, the project's, the task's and the flag's, with only what a client may set.
+    client: Sequence[Layer] = ()
+
+    @property
+    def layers(self) -> list[Layer]:
+        everyones = {key: value for key, value in self.server.items() if key != "workspaces"}
+        return [everyones, self.server.get("workspaces", {}).get(self.workspace, {}), *self.client]
+
+    def merged(self) -> Layer:
+        return functools.reduce(merge, self.layers)
+
+    def of_provider(self, cloud: str, region: str | None = None) -> Layer:
+        settings: Layer = {}
+        for layer in self.layers:
+            section = layer.get(cloud, {})
+            general = {key: value for key, value in section.items() if key not in BY_PLACE}
+            settings = functools.reduce(
+                merge, [general, *(section.get(key, {}).get(region, {}) for key in BY_PLACE)], settings
+            )
+        for key in _BY_REGION:
+            if region and isinstance(settings.get(key), dict):
+                settings[key] = settings[key].get(region)
+        return settings
+
+    def why_disabled(self, cloud: str) -> str | None:
+        allowed = self.merged().get("allowed_clouds")
+        if allowed is not None and cloud not in (cloud_name(str(name)) for name in allowed):
+            return "the server's allowed_clouds leaves it out"
+        if self.of_provider(cloud).get("disabled"):
+            return f"the server's config disables it for workspace {self.workspace}"
+        return None
+
+    def why_place_is_disabled(self, cloud: str, region: str | None) -> str | None:
+        key, noun = _PLACE_LISTS.get(cloud, ("", ""))
+        allowed = self.of_provider(cloud).get(key) if key and region else None
+        if isinstance(allowed, list) and region not in allowed:
+            return f"{noun} {region} is not enabled."
+        return None
+
+
+def _are_mappings(*values: Any) -> bool:
+    return all(isinstance(value, dict) for value in values)

@@ -1,0 +1,31 @@
+"""What the SDK raises. All are SkyfleetErrors, and a wrong task or argument is a ValueError too."""
+
+from skyfleet.errors import (
+    ClusterDoesNotExist,
+    ClusterNotUpError,
+    ConflictError,
+    InvalidError,
+    NotFoundError,
+    RequestCancelled,
+    ResourcesMismatchError,
+    ResourcesUnavailableError,
+    SkyfleetError,
+    TooLargeError,
+    TransientError,
+)
+from skyfleet.task.problems import TaskError
+
+__all__ = [
+    "ClusterDoesNotExist",
+    "ClusterNotUpError",
+    "ConflictError",
+    "InvalidError",
+    "NotFoundError",
+    "RequestCancelled",
+    "ResourcesMismatchError",
+    "ResourcesUnavailableError",
+    "SkyfleetError",
+    "TaskError",
+    "TooLargeError",
+    "TransientError",
+]

@@ -1,0 +1,51 @@
+"""Where to try next, after providers have said no."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from pydantic import BaseModel
+
+from skyfleet.placement.optimizer import Choice
+from skyfleet.schemas.offers import Offer
+
+
+class Shortage(BaseModel, frozen=True):
+    kind: Literal["capacity", "quota"]
+    offer: Offer
+    reason: str
+
+    def covers(self, offer: Offer) -> bool:
+        """Capacity runs out for one machine in one zone. A quota spans the region's zones and sizes."""
+        ours = self.offer
+        same_pool = (ours.cloud, ours.region, ours.use_spot, ours.accelerators.keys()) == (
+            offer.cloud,
+            offer.region,
+            offer.use_spot,
+            offer.accelerators.keys(),
+        )
+        return same_pool and (
+            self.kind == "quota" or (ours.zone, ours.instance_type) == (offer.zone, offer.instance_type)
+        )
+
+    def __str__(self) -> str:
+        where = (
+            self.offer.infra
+            if self.kind == "capacity"
+            else self.offer.model_copy(update={"zone": None}).infra
+        )
+        return f"{where}: {self.reason}"
+
+
+def in_trying_order(
+    choices: Iterable[Choice], tried: Sequence[Shortage], recent: Sequence[Shortage]
+) -> Iterable[Choice]:
+    """Leaves out what this request has tried. What failed lately goes last, since it may be back."""
+    doubtful = []
+    for choice in choices:
+        if any(shortage.covers(choice.offer) for shortage in tried):
+            continue
+        if any(shortage.covers(choice.offer) for shortage in recent):
+            doubtful.append(choice)
+        else:
+            yield choice
+    yield from doubtful

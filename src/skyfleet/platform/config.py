@@ -1,0 +1,24 @@
+"""The config that applies to one command: the server's file, under what its client sent."""
+
+from collections.abc import Sequence
+
+from skyfleet.config import files, keys
+from skyfleet.config.layers import Config
+from skyfleet.errors import InvalidError
+from skyfleet.platform.runtime import Runtime
+from skyfleet.store.tables import Command, Workspace
+
+
+def config_for(runtime: Runtime, command: Command, client: Sequence[keys.Layer] = ()) -> Config:
+    """The file is read each time, so an edit needs no restart."""
+    server = files.load_file(files.first_present(runtime.settings.config_files)).values
+    with runtime.transaction() as session:
+        workspace = session.get_one(Workspace, command.workspace_id).name
+    return Config(server, workspace, client)
+
+
+def refuse_admin_policy(runtime: Runtime) -> None:
+    """Running without a policy that the admin has set would let through what it forbids."""
+    loaded = files.load_file(files.first_present(runtime.settings.config_files))
+    if "admin_policy" in loaded.values:
+        raise InvalidError(str(loaded.document.problem(("admin_policy",), keys.NO_ADMIN_POLICY)))

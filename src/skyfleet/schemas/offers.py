@@ -1,0 +1,84 @@
+"""Machines that could run a task, and why others could not."""
+
+from datetime import datetime
+
+from pydantic import Field
+
+from skyfleet.schemas.common import Reply
+from skyfleet.task import infra
+from skyfleet.task.fields import Model, Text
+from skyfleet.task.model import TaskSpec
+from skyfleet.task.units import format_number
+
+
+class Offer(Reply):
+    """One node's worth of a provider's capacity."""
+
+    cloud: str
+    region: str | None = None
+    zone: str | None = None
+    instance_type: str | None = None
+    accelerators: dict[str, float] = {}
+    cpus: float
+    memory: float = Field(description="GB.")
+    use_spot: bool = False
+    price: float = Field(0, description="US dollars an hour.")
+
+    @property
+    def infra(self) -> str:
+        return infra.join(self.cloud, self.region, self.zone)
+
+    @property
+    def gpus(self) -> str:
+        return ", ".join(f"{name}:{format_number(count)}" for name, count in self.accelerators.items())
+
+    def describe(self, num_nodes: int) -> str:
+        sizes = f"cpus={format_number(self.cpus)}, mem={format_number(round(self.memory, 1))}"
+        parts = [self.gpus and f"gpus={self.gpus}", sizes, self.instance_type, "spot" * self.use_spot]
+        return f"{num_nodes}x({', '.join(filter(None, parts))})"
+
+
+class CatalogAge(Reply):
+    cloud: str
+    as_of: datetime
+    error: str | None = Field(None, description="Why the latest refresh failed, if it did.")
+
+
+class Placement(Reply):
+    """For one task."""
+
+    offers: list[Offer] = Field(description="The choice, and then the runners-up.")
+    ruled_out: list[str] = []
+    transfer_cost: float = Field(0, description="US dollars to bring the task's input to the choice.")
+
+
+class Quote(Reply):
+    tasks: list[Placement]
+    catalogs: list[CatalogAge] = []
+
+
+class QuoteRequest(Model):
+    tasks: list[TaskSpec] = Field(min_length=1, max_length=100)
+    is_pipeline: bool = Field(True, description="Each task reads what the one before it wrote.")
+
+
+class AcceleratorListing(Reply):
+    offers: list[Offer]
+    unavailable: list[str] = []
+    catalogs: list[CatalogAge] = []
+
+
+class AcceleratorQuery(Model):
+    name: Text | None = Field(None, description="Any part of a name, in any letter case.")
+    count: float | None = None
+    cloud: Text | None = None
+    region: Text | None = None
+    all_regions: bool = Field(False, description="A row for each region, and not only the cheapest.")
+
+
+class ProviderCheck(Reply):
+    provider: str
+    enabled: bool
+    problem: str | None = None
+    remedy: str | None = None
+    capacity: list[Offer] = Field([], description="For owned hardware: what there is.")

@@ -1,0 +1,1 @@
+"""The Python SDK. `public` is its whole surface, which `import skyfleet` shows."""

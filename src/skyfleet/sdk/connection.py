@@ -1,0 +1,84 @@
+"""This process's config and its way to the server. Remarks go to standard error."""
+
+import functools
+import sys
+from collections.abc import Sequence
+from contextvars import ContextVar
+
+from skyfleet.client.api import Client
+from skyfleet.client.server import Server, find_server
+from skyfleet.config import files, keys
+from skyfleet.errors import InvalidError
+from skyfleet.standalone.home import Home
+
+# The values of --config.
+config_flags: ContextVar[Sequence[str]] = ContextVar("config_flags", default=())
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+@functools.cache
+def warn(text: str) -> None:
+    """Once, however many calls meet the same thing."""
+    say(f"Warning: {text}")
+
+
+def connect(task_config: keys.Layer | None = None) -> Client:
+    """Starts the standalone fleet if need be."""
+    layers = [loaded.values for loaded in _loaded()]
+    layers.insert(2, task_config or {})
+    client = _client(find_server(say))
+    wanted = next(
+        (layer["active_workspace"] for layer in reversed(layers) if "active_workspace" in layer), None
+    )
+    if wanted is not None and wanted != (actual := client.info().workspace):
+        raise InvalidError(
+            f"active_workspace is {wanted}, and this token works in {actual}. "
+            f"Use a token for {wanted}, or pass --config active_workspace={actual}."
+        )
+    return client
+
+
+def client_layers(server: Server, task_config: keys.Layer) -> list[keys.Layer]:
+    """The user's, the project's, the task's and the flag's, without what is the admin's."""
+    user, project, flags = _loaded()
+    # A standalone server reads this same file as its own, so there it may hold anything.
+    is_servers_too = server.is_standalone and user.document.name in map(
+        str, Home.from_environment().server_configs()
+    )
+    return [
+        *([] if is_servers_too else [_for_server(user)]),
+        _for_server(project),
+        task_config,
+        _for_server(flags),
+    ]
+
+
+@functools.cache
+def _client(server: Server) -> Client:
+    return Client(server)
+
+
+def _loaded() -> list[files.Loaded]:
+    user = files.first_present(Home.from_environment().user_configs())
+    layers = [
+        files.load_file(user),
+        files.load_file(files.project_file()),
+        files.load_flags(config_flags.get()),
+    ]
+    for warning in (warning for loaded in layers for warning in loaded.warnings):
+        warn(str(warning))
+    return layers
+
+
+def _for_server(loaded: files.Loaded) -> keys.Layer:
+    if "admin_policy" in loaded.values:
+        raise InvalidError(str(loaded.document.problem(("admin_policy",), keys.NO_ADMIN_POLICY)))
+    layer, dropped = keys.for_clients(loaded.values)
+    for key in dropped:
+        is_endpoint = key == ("api_server",) and loaded.document.name == str(Home.from_environment().config)
+        if keys.is_known(key) and not is_endpoint:
+            warn(str(loaded.document.problem(key, "is the server's admin's to set, and is ignored")))
+    return layer

@@ -1,0 +1,76 @@
+"""Every name that the SDK promises to keep."""
+
+from skyfleet import clouds, exceptions
+from skyfleet.clouds import AWS, GCP, OCI, SSH, Azure, Kubernetes, Lambda, Nebius, RunPod, Slurm
+from skyfleet.schemas.clusters import ClusterStatus
+from skyfleet.schemas.jobs import JobStatus
+from skyfleet.schemas.offers import Offer
+from skyfleet.sdk.clusters import StatusRefreshMode, autostop, down, start, status, stop
+from skyfleet.sdk.jobs import cancel, download_logs, job_status, queue, tail_logs
+from skyfleet.sdk.market import check, list_accelerators, optimize
+from skyfleet.sdk.records import ClusterHandle, ClusterRecord, JobRecord
+from skyfleet.sdk.requests import (
+    RequestId,
+    api_cancel,
+    api_info,
+    api_start,
+    api_status,
+    api_stop,
+    get,
+    stream_and_get,
+)
+from skyfleet.sdk.resources import Resources, Storage, StorageMode, StoreType
+from skyfleet.sdk.submission import OptimizeTarget, exec, launch
+from skyfleet.sdk.tasks import Dag, Task
+
+__all__ = [
+    "AWS",
+    "GCP",
+    "OCI",
+    "SSH",
+    "Azure",
+    "ClusterHandle",
+    "ClusterRecord",
+    "ClusterStatus",
+    "Dag",
+    "JobRecord",
+    "JobStatus",
+    "Kubernetes",
+    "Lambda",
+    "Nebius",
+    "Offer",
+    "OptimizeTarget",
+    "RequestId",
+    "Resources",
+    "RunPod",
+    "Slurm",
+    "StatusRefreshMode",
+    "Storage",
+    "StorageMode",
+    "StoreType",
+    "Task",
+    "api_cancel",
+    "api_info",
+    "api_start",
+    "api_status",
+    "api_stop",
+    "autostop",
+    "cancel",
+    "check",
+    "clouds",
+    "down",
+    "download_logs",
+    "exceptions",
+    "exec",
+    "get",
+    "job_status",
+    "launch",
+    "list_accelerators",
+    "optimize",
+    "queue",
+    "start",
+    "status",
+    "stop",
+    "stream_and_get",
+    "tail_logs",
+]

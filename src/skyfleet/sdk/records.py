@@ -1,0 +1,92 @@
+"""What the SDK's calls return, with SkyPilot's field names. A record can also be read like a dict."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from skyfleet.schemas.clusters import Cluster, ClusterStatus
+from skyfleet.schemas.jobs import Job, JobStatus
+from skyfleet.schemas.offers import Offer
+
+
+class _Record:
+    def __getitem__(self, key: str) -> Any:
+        return vars(self)[key]
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return vars(self).get(key, default)
+
+    def keys(self) -> list[str]:
+        return list(vars(self))
+
+    def __contains__(self, key: str) -> bool:
+        return key in vars(self)
+
+
+@dataclass(frozen=True)
+class ClusterHandle:
+    cluster_name: str
+    launched_nodes: int
+    launched_resources: Offer | None
+    node_ips: list[str]
+    cluster_id: str
+
+    @classmethod
+    def of(cls, cluster: Cluster) -> "ClusterHandle":
+        return cls(cluster.name, cluster.num_nodes, cluster.offer, cluster.node_ips, str(cluster.id))
+
+    @property
+    def head_ip(self) -> str | None:
+        return next(iter(self.node_ips), None)
+
+    def get_cluster_name(self) -> str:
+        return self.cluster_name
+
+
+@dataclass(frozen=True)
+class ClusterRecord(_Record):
+    name: str
+    status: ClusterStatus
+    status_reason: str | None
+    handle: ClusterHandle
+    launched_at: int
+    # Idle minutes, or -1.
+    autostop: int
+    to_down: bool
+    user_name: str
+    resources_str: str | None
+
+    @classmethod
+    def of(cls, cluster: Cluster) -> "ClusterRecord":
+        return cls(
+            name=cluster.name,
+            status=cluster.status,
+            status_reason=cluster.status_reason,
+            handle=ClusterHandle.of(cluster),
+            launched_at=int(cluster.created_at.timestamp()),
+            autostop=cluster.autostop.idle_minutes if cluster.autostop else -1,
+            to_down=cluster.autostop is not None and cluster.autostop.down,
+            user_name=cluster.user,
+            resources_str=cluster.offer.describe(cluster.num_nodes) if cluster.offer else None,
+        )
+
+
+@dataclass(frozen=True)
+class JobRecord(_Record):
+    job_id: int
+    job_name: str | None
+    username: str
+    status: JobStatus
+    submitted_at: float
+    start_at: float | None
+    end_at: float | None
+    exit_codes: list[int | None]
+
+    @classmethod
+    def of(cls, job: Job) -> "JobRecord":
+        times = (job.submitted_at.timestamp(), _unix(job.started_at), _unix(job.ended_at))
+        return cls(job.id, job.name, job.user, job.status, *times, job.exit_codes)
+
+
+def _unix(moment: datetime | None) -> float | None:
+    return moment.timestamp() if moment else None

@@ -1,0 +1,137 @@
+"""Request ids, waiting for them, and the `api_` calls."""
+
+import sys
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, Self, TextIO, TypeVar, overload
+
+from skyfleet import errors
+from skyfleet.client.api import Client
+from skyfleet.client.server import remote_endpoint
+from skyfleet.schemas.requests import Request, RequestKind, RequestStatus, Result
+from skyfleet.sdk.connection import connect, say
+from skyfleet.sdk.records import ClusterHandle
+from skyfleet.standalone import launcher
+from skyfleet.standalone.home import Home
+
+Value = TypeVar("Value")
+Say = Callable[[str], None]
+
+
+class RequestId(str, Generic[Value]):
+    """A request's id, which also knows what `get` will return for it."""
+
+    wait: Callable[[Say], Value]
+
+    def __new__(cls, text: str, wait: Callable[[Say], Value]) -> Self:
+        request_id = super().__new__(cls, text)
+        request_id.wait = wait
+        return request_id
+
+    @classmethod
+    def of(cls, client: Client, request: Request, convert: Callable[[Result], Value]) -> Self:
+        return cls(str(request.id), lambda say: convert(result_of(client, request.id, say)))
+
+    @classmethod
+    def answered(cls, value: Value) -> Self:
+        """For a call that only reads. The server keeps no request, so only this object has the answer."""
+        return cls(str(uuid.uuid4()), lambda _: value)
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)
+
+
+def result_of(client: Client, request_id: uuid.UUID, say: Say) -> Result:
+    request = client.follow(request_id, lambda line: say(line.text))
+    if request.status is RequestStatus.CANCELLED:
+        raise errors.RequestCancelled(f"The {request.kind} request was cancelled.")
+    if request.result is None:
+        raise errors.of_kind(request.error_kind, request.error or "The request failed.")
+    return request.result
+
+
+def handle_of(client: Client, result: Result) -> ClusterHandle:
+    return ClusterHandle.of(client.cluster(str(result.cluster_id)))
+
+
+@overload
+def get(request_id: RequestId[Value]) -> Value: ...
+@overload
+def get(request_id: str) -> Any: ...
+def get(request_id: str) -> Any:
+    """Waits for the request, and returns its result or raises its error."""
+    return _revived(request_id).wait(lambda _: None)
+
+
+@overload
+def stream_and_get(request_id: RequestId[Value], *, output_stream: TextIO | None = None) -> Value: ...
+@overload
+def stream_and_get(request_id: str, *, output_stream: TextIO | None = None) -> Any: ...
+def stream_and_get(request_id: str, *, output_stream: TextIO | None = None) -> Any:
+    """Like `get`, and prints the request's progress."""
+    return _revived(request_id).wait(lambda text: print(text, file=output_stream or sys.stdout, flush=True))
+
+
+def api_status(
+    request_ids: Sequence[str] | None = None, all_status: bool = False, limit: int | None = None
+) -> list[Request]:
+    client = connect()
+    if request_ids:
+        return [client.request(_parsed(request_id)) for request_id in request_ids]
+    return list(client.requests(unfinished=not all_status, at_most=limit))
+
+
+def api_cancel(
+    request_ids: str | Sequence[str] | None = None, all_users: bool = False
+) -> RequestId[list[str]]:
+    """With no ids, every unfinished request. The result is those that were still there to cancel."""
+    client = connect()
+    if request_ids is None:
+        ids = [request.id for request in client.requests(unfinished=True, all_users=all_users)]
+    else:
+        ids = [_parsed(one) for one in ([request_ids] if isinstance(request_ids, str) else request_ids)]
+    return RequestId.answered([str(one) for one in ids if client.cancel_request(one).cancel_requested])
+
+
+def api_info() -> dict[str, str]:
+    client = connect()
+    return {"endpoint": client.server.endpoint, **client.info().model_dump()}
+
+
+def api_start(*, host: str = launcher.DEFAULT_HOST, port: int | None = None) -> None:
+    launcher.ensure_running(standalone_home(), say, host, port)
+
+
+def api_stop() -> None:
+    """Clusters and their jobs keep running."""
+    launcher.stop(standalone_home())
+
+
+def standalone_home() -> Home:
+    if endpoint := remote_endpoint():
+        raise errors.SkyfleetError(
+            f"The endpoint is set to {endpoint}. Unset it to manage the fleet on this machine."
+        )
+    return Home.from_environment()
+
+
+def _revived(request_id: str) -> RequestId[Any]:
+    """A plain string may have come from another process."""
+    if isinstance(request_id, RequestId):
+        return request_id
+    client = connect()
+    request = client.request(_parsed(request_id))
+
+    def convert(result: Result) -> Any:
+        if request.kind in (RequestKind.LAUNCH, RequestKind.EXEC):
+            return result.job_id, handle_of(client, result)
+        return handle_of(client, result) if request.kind is RequestKind.START else None
+
+    return RequestId.of(client, request, convert)
+
+
+def _parsed(request_id: str) -> uuid.UUID:
+    try:
+        return uuid.UUID(str(request_id))
+    except ValueError:
+        raise errors.InvalidError(f"{request_id!r} is not a request's id.") from None

@@ -1,0 +1,161 @@
+"""`launch` and `exec`."""
+
+import contextlib
+import copy
+import getpass
+import re
+import secrets
+from enum import StrEnum
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from skyfleet.client.api import Client
+from skyfleet.errors import InvalidError
+from skyfleet.schemas.requests import ExecRequest, LaunchRequest, PlanRequest, RequestKind, Result
+from skyfleet.sdk import connection
+from skyfleet.sdk.records import ClusterHandle
+from skyfleet.sdk.requests import RequestId, Say, handle_of
+from skyfleet.sdk.tasks import Dag, Task
+from skyfleet.task import model
+from skyfleet.task.fields import ClusterName
+from skyfleet.task.launchable import check_launchable
+from skyfleet.task.resolve import Override
+from skyfleet.task.resources import WaitFor
+
+Submitted = tuple[int | None, ClusterHandle | None]
+
+
+class OptimizeTarget(StrEnum):
+    COST = "COST"
+
+
+def launch(
+    task: Task | Dag,
+    cluster_name: str | None = None,
+    retry_until_up: bool = False,
+    idle_minutes_to_autostop: int | None = None,
+    wait_for: WaitFor | None = None,
+    dryrun: bool = False,
+    down: bool = False,
+    backend: None = None,
+    optimize_target: OptimizeTarget = OptimizeTarget.COST,
+    no_setup: bool = False,
+    clone_disk_from: None = None,
+    fast: bool = False,
+    resize: bool = False,
+) -> RequestId[Submitted]:
+    """Returns once the files are uploaded. The result is the job's id and the cluster's handle."""
+    _refuse(
+        backend=backend,
+        clone_disk_from=clone_disk_from,
+        resize=resize,
+        optimize_target=optimize_target != "COST",
+    )
+    name = checked_name(fresh_name() if cluster_name is None else cluster_name)
+    single = with_autostop(_single(task), idle_minutes_to_autostop, down, wait_for)
+    if dryrun:
+        return _dry_run(single, name)
+    client, resolved, common = _prepare(single)
+    switches = {"no_setup": no_setup, "fast": fast, "retry_until_up": retry_until_up}
+    request = client.submit(
+        RequestKind.LAUNCH, name, LaunchRequest(**common, **_upload(client, resolved), **switches)
+    )
+    return RequestId.of(client, request, lambda result: (result.job_id, handle_of(client, result)))
+
+
+def exec(
+    task: Task | Dag, cluster_name: str, dryrun: bool = False, down: bool = False, backend: None = None
+) -> RequestId[Submitted]:
+    """Copies the workdir and submits `run`, on a cluster that is up."""
+    _refuse(backend=backend, down=down)
+    name = checked_name(cluster_name)
+    client, resolved, common = _prepare(_single(task), is_exec=True)
+    if dryrun:
+        return RequestId.answered((None, None))
+    workdir = _upload(client, resolved.model_copy(update={"file_mounts": {}})).get("workdir")
+    request = client.submit(RequestKind.EXEC, name, ExecRequest(**common, workdir=workdir))
+    return RequestId.of(client, request, lambda result: (result.job_id, handle_of(client, result)))
+
+
+def plan(task: Task, cluster_name: str) -> RequestId[Result]:
+    """Where a launch would go, and why not elsewhere."""
+    client, resolved, common = _prepare(task)
+    request = client.submit(
+        RequestKind.PLAN, cluster_name, PlanRequest(**common, mount_paths=list(resolved.file_mounts))
+    )
+    return RequestId.of(client, request, lambda result: result)
+
+
+def with_autostop(task: Task, idle_minutes: int | None, down: bool, wait_for: WaitFor | None) -> Task:
+    """A copy, in which what is given beats the task's own autostop."""
+    given = {"idle_minutes": idle_minutes, "down": down or None, "wait_for": wait_for}
+    if idle_minutes is not None and idle_minutes < 0:
+        return copy.copy(task).override(Override(("resources", "autostop"), False, "autostop"))
+    if wait_for and not (
+        idle_minutes is not None or down or task.resolved.task.resources.candidates[0].autostop
+    ):
+        raise InvalidError("wait_for needs an autostop: give idle minutes, or down.")
+    overrides = [
+        Override(("resources", "autostop", key), value, key)
+        for key, value in given.items()
+        if value is not None
+    ]
+    return copy.copy(task).override(*overrides) if overrides else task
+
+
+def checked_name(name: str) -> str:
+    try:
+        return TypeAdapter(ClusterName).validate_python(name)
+    except ValidationError as error:
+        raise InvalidError(error.errors()[0]["msg"].removeprefix("Value error, ") + ".") from None
+
+
+def fresh_name() -> str:
+    user = ""
+    with contextlib.suppress(KeyError, OSError):
+        user = re.sub(r"[^a-z0-9]", "", getpass.getuser().lower())
+    return f"sky-{secrets.token_hex(2)}-{user or 'user'}"
+
+
+def _single(task: Task | Dag) -> Task:
+    if isinstance(task, Dag) and len(task) != 1:
+        raise InvalidError(
+            "A cluster runs one task at a time. A Dag of several is a managed job, which cannot be run yet."
+        )
+    return task.tasks[0] if isinstance(task, Dag) else task
+
+
+def _prepare(task: Task, is_exec: bool = False) -> tuple[Client, model.Task, dict[str, Any]]:
+    resolved = task.resolved
+    for warning in [*resolved.warnings, *check_launchable(resolved, is_exec=is_exec)]:
+        connection.warn(str(warning))
+    own_config = resolved.task.config.as_layer() if resolved.task.config else {}
+    client = connection.connect(own_config)
+    layers = connection.client_layers(client.server, own_config)
+    return client, resolved.task, {"task": resolved.task.spec(), "config": layers}
+
+
+def _upload(client: Client, task: model.Task) -> dict[str, Any]:
+    if not (task.workdir or task.file_mounts):
+        return {}
+    from skyfleet.client.uploading import upload_files  # noqa: PLC0415 - a bare command should not wait for it
+
+    return vars(upload_files(client, task, connection.say))
+
+
+def _dry_run(task: Task, name: str) -> RequestId[Submitted]:
+    planned = plan(task, name)
+
+    def wait(say: Say) -> Submitted:
+        if offer := planned.wait(say).offer:
+            say(f"Would run on {offer.describe(task.num_nodes)} at {offer.infra}.")
+        return None, None
+
+    return RequestId(planned, wait)
+
+
+def _refuse(**arguments: object) -> None:
+    for name, value in arguments.items():
+        if value:
+            raise InvalidError(f"The argument {name} is not supported here.")

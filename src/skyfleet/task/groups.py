@@ -1,0 +1,108 @@
+"""Files of several tasks: pipelines, and job groups."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import ValidationError
+
+from skyfleet.task import units
+from skyfleet.task.document import Document
+from skyfleet.task.explain import explain
+from skyfleet.task.fields import Model, TaskName, Word, any_case, spelled
+from skyfleet.task.problems import Problem, TaskError
+from skyfleet.task.resolve import Override, Resolved, resolve
+
+Delay = Annotated[int, spelled(units.parse_seconds)]
+
+
+class Header(Model):
+    """The first document, where it names the whole and is no task."""
+
+    name: TaskName | None = None
+    execution: Annotated[str, any_case("serial", "parallel")] = "serial"
+    primary_tasks: list[Word] | None = None
+    termination_delay: Annotated[
+        dict[str, Delay],
+        spelled(lambda v: v if isinstance(v, dict) else {"default": v}, int | str | dict[str, int | str]),
+    ] = {}
+    inter_connection: bool | None = None
+
+
+@dataclass(frozen=True)
+class Group:
+    """A file's tasks. Most files have one, and no header."""
+
+    header: Header
+    tasks: list[Resolved]
+    warnings: list[Problem]
+
+
+def resolve_group(documents: Sequence[Document], overrides: Sequence[Override] = (), *, name: str) -> Group:
+    if not documents:
+        raise TaskError([Problem(name, (), "is empty; a task needs a key such as run")])
+    first = documents[0]
+    has_header = _is_header(first.data, alone=len(documents) == 1)
+    warnings: list[Problem] = []
+    header = _header(first, warnings) if has_header else Header()
+    bodies = documents[has_header:]
+    if not bodies:
+        raise TaskError([Problem(first.name, (), "has a header and no task; add each after a line of ---")])
+    if has_header or len(bodies) > 1:
+        shared = [override for override in overrides if override.key[0] in ("envs", "secrets", "workdir")]
+        dropped = dict.fromkeys(override.source for override in overrides if override not in shared)
+        warnings += [Problem(flag, (), "is ignored for a file of several tasks") for flag in dropped]
+        overrides = shared
+
+    tasks, problems = [], list[Problem]()
+    for document in bodies:
+        try:
+            tasks.append(resolve(document, overrides))
+        except TaskError as error:
+            problems += error.problems
+    if problems or (header.execution == "parallel" and (problems := _check_members(first, header, tasks))):
+        raise TaskError(problems)
+    for index, resolved in enumerate(tasks):
+        if header.name and resolved.task.name is None:
+            resolved.task.name = f"{header.name}-{index}" if len(tasks) > 1 else header.name
+    return Group(header, tasks, warnings + [warning for resolved in tasks for warning in resolved.warnings])
+
+
+def _is_header(data: Any, alone: bool) -> bool:
+    return isinstance(data, dict) and ("execution" in data or (data.keys() == {"name"} and not alone))
+
+
+def _header(document: Document, warnings: list[Problem]) -> Header:
+    data = {key: value for key, value in document.data.items() if value is not None}
+    is_group = str(data.get("execution")).lower() == "parallel"
+    for key in data.keys() - (Header.model_fields if is_group else {"name", "execution"}):
+        if not is_group and str(data.get("execution")).lower() == "serial":
+            message = "does not belong in a pipeline's header; start the first task after a line of ---"
+            raise TaskError([document.problem((key,), message)])
+        warnings.append(document.problem((key,), "is not a key of a job group's header, and is ignored"))
+        del data[key]
+    try:
+        return Header.model_validate(data)
+    except ValidationError as error:
+        raise TaskError([document.problem(*explain(Header, details)) for details in error.errors()]) from None
+
+
+def _check_members(first: Document, header: Header, tasks: Sequence[Resolved]) -> list[Problem]:
+    problems = [] if header.name else [first.problem(("name",), "is required for a job group")]
+    names: list[str] = []
+    for resolved in tasks:
+        name = resolved.task.name or ""
+        if not re.fullmatch(r"[A-Za-z0-9_-]+", name) or name in names:
+            message = "each task of a job group needs a name of its own, of letters, digits, '-' and '_'"
+            problems.append(resolved.problem(("name",), message))
+        names.append(name)
+    named = {
+        "primary_tasks": header.primary_tasks or [],
+        "termination_delay": header.termination_delay.keys() - {"default"},
+    }
+    for key, wanted in named.items():
+        problems += [
+            first.problem((key,), f"there is no task {name}") for name in wanted if name not in names
+        ]
+    return problems

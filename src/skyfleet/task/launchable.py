@@ -1,0 +1,75 @@
+"""What a valid task still needs before it can be launched from this machine."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from skyfleet.task.model import Task
+from skyfleet.task.problems import KeyPath, Problem, TaskError
+from skyfleet.task.resolve import Resolved
+from skyfleet.task.spellings import Notice
+from skyfleet.task.storage import scheme_of
+
+_NOT_YET = "is understood, but cannot be run yet; remove it to launch this task"
+
+
+def check_launchable(resolved: Resolved, *, is_exec: bool = False) -> list[Problem]:
+    """Raises TaskError, or returns warnings. Paths are relative to the current folder, not the file's."""
+    task = resolved.task
+    refusals = [*_missing_values(task), *_not_yet(task, is_exec), *_missing_paths(task, is_exec)]
+    if refusals:
+        raise TaskError([resolved.problem(*notice) for notice in refusals])
+    return [resolved.problem(*notice) for notice in _ignored(task, is_exec)]
+
+
+def _missing_values(task: Task) -> Iterator[Notice]:
+    for flag, values in (("env", task.envs), ("secret", task.secrets)):
+        for name, value in values.items():
+            if value is None:
+                yield (f"{flag}s", name), f"has no value; pass --{flag} {name}=VALUE"
+
+
+def _not_yet(task: Task, is_exec: bool) -> Iterator[Notice]:
+    sections: dict[KeyPath, object] = {
+        ("service",): task.service,
+        ("pool",): task.pool,
+        ("managed_secrets",): task.managed_secrets,
+    }
+    if not is_exec:
+        candidates = task.resources.candidates
+        sections |= {
+            ("volumes",): task.volumes,
+            ("config", "hooks"): task.config and task.config.hooks,
+            ("resources", "ports"): any(candidate.ports for candidate in candidates),
+            ("resources", "volumes"): any(candidate.volumes for candidate in candidates),
+        }
+        for path, source in task.file_mounts.items():
+            if not isinstance(source, str) or scheme_of(source):
+                yield ("file_mounts", path), "buckets cannot be mounted yet; name a local file or folder"
+    yield from ((key, _NOT_YET) for key, value in sections.items() if value)
+
+
+def _missing_paths(task: Task, is_exec: bool) -> Iterator[Notice]:
+    sources: dict[KeyPath, object] = {("workdir",): task.workdir}
+    sources |= {} if is_exec else {("file_mounts", path): source for path, source in task.file_mounts.items()}
+    for key, source in sources.items():
+        if not isinstance(source, str) or (scheme_of(source) and key != ("workdir",)):
+            continue
+        try:
+            path = Path(source).expanduser()
+            found = bool(source) and (path.is_dir() or (path.is_file() and key != ("workdir",)))
+        except (OSError, RuntimeError):
+            found = False
+        if not found:
+            kind = "folder" if key == ("workdir",) else "file or folder"
+            yield key, f"there is no {kind} {source!r}; relative paths start from {Path.cwd()}"
+
+
+def _ignored(task: Task, is_exec: bool) -> Iterator[Notice]:
+    if is_exec and task.file_mounts:
+        yield ("file_mounts",), "is ignored by exec; use launch to copy the files again"
+    for_managed_jobs = "is for managed jobs, and has no effect on a cluster's job"
+    if task.event_callback:
+        yield ("event_callback",), for_managed_jobs
+    changed = {key for candidate in task.resources.candidates for key in candidate.changed()}
+    for key in sorted(changed & {"job_recovery", "priority", "priority_class"}):
+        yield ("resources", key), for_managed_jobs

@@ -1,0 +1,120 @@
+"""The `service` and `pool` sections."""
+
+import json
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from skyfleet.task.fields import Count, Model, Positive, Text, Word, any_case, matching, spelled
+from skyfleet.task.problems import KeyedError
+from skyfleet.task.units import MAX_PORT
+
+Seconds = Annotated[float, Field(ge=0)]
+
+
+def _json_object(value: object) -> object:
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        raise ValueError("must be a mapping, or text that is valid JSON") from None
+
+
+class ReadinessProbe(Model):
+    path: Annotated[Text, matching(r"/.*", "a probe's path starts with /")]
+    initial_delay_seconds: Seconds = 1200
+    timeout_seconds: Positive = 15
+    endpoint_probe_interval_seconds: Positive = 10
+    consecutive_failure_threshold_timeout: Seconds | None = Field(None, description="180; for a pool, 10.")
+    post_data: Annotated[dict[str, Any], spelled(_json_object, str | dict[str, Any])] | None = None
+    headers: dict[str, Word] = {}
+
+
+class ScalingDelays(Model):
+    upscale_delay_seconds: Seconds = 300
+    downscale_delay_seconds: Seconds = 1200
+
+
+class ReplicaPolicy(ScalingDelays):
+    min_replicas: Count
+    max_replicas: Count | None = None
+    target_qps_per_replica: Positive | dict[str, Positive] | None = None
+    num_overprovision: Count = 0
+    base_ondemand_fallback_replicas: Count = 0
+    dynamic_ondemand_fallback: bool = False
+    spot_placer: Annotated[str, any_case("dynamic_fallback")] | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.max_replicas is not None and self.max_replicas < self.min_replicas:
+            raise KeyedError(("max_replicas",), "is below min_replicas")
+        if self.target_qps_per_replica and self.max_replicas is None:
+            raise KeyedError(("target_qps_per_replica",), "needs max_replicas")
+        if not self.target_qps_per_replica and self.max_replicas not in (None, self.min_replicas):
+            raise KeyedError(
+                ("max_replicas",), "differs from min_replicas, so set target_qps_per_replica to scale by"
+            )
+        return self
+
+    @property
+    def needs_spot(self) -> bool:
+        return bool(
+            self.base_ondemand_fallback_replicas or self.dynamic_ondemand_fallback or self.spot_placer
+        )
+
+
+class LoadBalancer(Model):
+    stream_timeout_seconds: Positive = 120
+
+
+class Tls(Model):
+    keyfile: Text
+    certfile: Text
+
+
+Probe = Annotated[
+    ReadinessProbe, spelled(lambda v: {"path": v} if isinstance(v, str) else v, str | ReadinessProbe)
+]
+
+
+class Service(Model):
+    readiness_probe: Probe = Field(default_factory=lambda: ReadinessProbe(path="/"))
+    replicas: Count | None = Field(None, description="1, unless there is a replica_policy.")
+    replica_policy: ReplicaPolicy | None = None
+    load_balancing_policy: Annotated[
+        str, any_case("least_load", "round_robin", "instance_aware_least_load")
+    ] = "least_load"
+    ports: int | None = Field(None, ge=1, le=MAX_PORT)
+    load_balancer: LoadBalancer | None = None
+    tls: Tls | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.replicas is not None and self.replica_policy:
+            raise KeyedError(("replicas",), "cannot go with replica_policy; keep one")
+        by_gpu = self.replica_policy is not None and isinstance(
+            self.replica_policy.target_qps_per_replica, dict
+        )
+        if by_gpu != (self.load_balancing_policy == "instance_aware_least_load"):
+            raise KeyedError(
+                ("load_balancing_policy",),
+                "is instance_aware_least_load exactly when target_qps_per_replica is a mapping by GPU",
+            )
+        return self
+
+
+class Pool(ScalingDelays):
+    workers: Count | None = None
+    min_workers: Count | None = None
+    max_workers: Count | None = None
+    queue_length_threshold: Annotated[Count, Field(ge=1)] | None = Field(
+        None, description="1; needs max_workers."
+    )
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for key in ("min_workers", "queue_length_threshold"):
+            if getattr(self, key) is not None and self.max_workers is None:
+                raise KeyedError((key,), "needs max_workers")
+        if self.max_workers is not None and self.max_workers < (self.min_workers or self.workers or 0):
+            raise KeyedError(("max_workers",), "is below the least number of workers")
+        return self

@@ -1,0 +1,62 @@
+import pytest
+
+from skyfleet.config import files
+from skyfleet.config.layers import Config
+from skyfleet.errors import InvalidError
+
+
+def load(tmp_path, text):
+    (tmp_path / "c.yaml").write_bytes(text.encode())
+    return files.load_file(tmp_path / "c.yaml")
+
+
+def test_a_contexts_value_beats_the_providers_and_a_workspaces_beats_both():
+    server = {
+        "kubernetes": {
+            "namespace": "all",
+            "provision_timeout": 1,
+            "context_configs": {"lab": {"namespace": "lab", "provision_timeout": 2}},
+        },
+        "workspaces": {"team": {"kubernetes": {"namespace": "team"}}},
+    }
+    assert Config(server, "other").of_provider("kubernetes", "prod") == {
+        "namespace": "all",
+        "provision_timeout": 1,
+    }
+    assert Config(server, "other").of_provider("kubernetes", "lab") == {
+        "namespace": "lab",
+        "provision_timeout": 2,
+    }
+    assert Config(server, "team").of_provider("kubernetes", "lab") == {
+        "namespace": "team",
+        "provision_timeout": 2,
+    }
+
+
+def test_allowed_clouds_and_pools():
+    config = Config({"allowed_clouds": ["K8s", "ssh"], "ssh": {"allowed_node_pools": ["a"]}}, "default")
+    assert [bool(config.why_disabled(cloud)) for cloud in ("kubernetes", "aws")] == [False, True]
+    assert [config.why_place_is_disabled("ssh", pool) for pool in ("a", "b")] == [
+        None,
+        "Pool b is not enabled.",
+    ]
+
+
+def test_an_unknown_key_is_a_warning_and_a_wrong_shape_an_error(tmp_path):
+    loaded = load(tmp_path, "\ufeffaws:\r\n  vpc_nmae: x\r\nkubernetes:\r\n")
+    assert [str(warning).split("c.yaml")[1] for warning in loaded.warnings] == [
+        ":2: aws.vpc_nmae: unknown key, which is ignored; did you mean vpc_name?"
+    ]
+    assert load(tmp_path, "# nothing yet\n").values == {}
+    with pytest.raises(InvalidError, match=r"c\.yaml:2: allowed_clouds: must be a list"):
+        load(tmp_path, "\nallowed_clouds: aws")
+
+
+def test_config_flags_are_files_or_dotted_keys_and_later_ones_win(tmp_path):
+    load(tmp_path, "aws: {vpc_name: file, use_ssm: true}")
+    flags = [str(tmp_path / "c.yaml"), "aws.vpc_name=a=b", "aws.subnet_names=[x, y]"]
+    assert files.load_flags(flags).values == {
+        "aws": {"vpc_name": "a=b", "use_ssm": True, "subnet_names": ["x", "y"]}
+    }
+    with pytest.raises(InvalidError, match="is not a key"):
+        files.load_flags(["aws..x=1"])
