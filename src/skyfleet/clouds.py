@@ -1,17 +1,20 @@
 """For scripts that write `Resources(cloud=sky.AWS())`. `infra="aws"` says the same."""
 
 
-class Cloud:
-    def __str__(self) -> str:
-        return type(self).__name__
+class Cloud(str):
+    """A cloud's name, equal to itself in any letter case."""
 
-    __repr__ = __str__
+    def __new__(cls, name: str | None = None) -> "Cloud":
+        return super().__new__(cls, name or cls.__name__)
 
     def __eq__(self, other: object) -> bool:
-        return str(self).lower() == str(other).lower()
+        return self.lower() == str(other).lower()
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
     def __hash__(self) -> int:
-        return hash(str(self).lower())
+        return hash(self.lower())
 
     def is_same_cloud(self, other: object) -> bool:
         return self == other

@@ -9,7 +9,7 @@ import os
 from pathlib import Path
 
 from skyfleet.errors import TransientError
-from skyfleet.placement.search import NoOfferError
+from skyfleet.placement.fit import NoOfferError
 from skyfleet.providers.errors import DeniedError, OutOfCapacityError, QuotaExceededError
 from skyfleet.providers.local.provider import LocalProvider
 from skyfleet.schemas.offers import Offer

@@ -128,7 +128,7 @@ def test_offers_and_gpus_need_no_server(tmp_path):
             "instance_type": "g4dn.xlarge",
             "accelerators": {"T4": 1},
         }
-        | {"cpus": 4, "memory": 16, "use_spot": False, "price": 0.5}
+        | {"cpus": 4, "memory": 16, "is_arm": False, "use_spot": False, "price": 0.5}
     ]
     assert cli("offers", "--gpus", "B200", "-o", "json", expect=1).out == "[]\n"
     summary = [" ".join(line.split()) for line in cli("gpus", "list").out.splitlines()]
@@ -138,4 +138,26 @@ def test_offers_and_gpus_need_no_server(tmp_path):
         "tpu-v3-* - - gcp - -",
     ]
     assert [offer["cloud"] for offer in cli.json("show-gpus", "a100:8")] == ["lambda", "aws"]
+    assert "gcp: A100:3 does not exist; A100:4 does" in cli("gpus", "list", "A100:3", expect=1).err
+    assert "did you mean us-east-1?" in cli("gpus", "list", "--infra", "aws/us-east1", expect=1).err
     assert not (tmp_path / "home").exists()
+
+
+def test_a_much_smaller_file_is_believed_only_when_it_comes_twice(server, tmp_path):
+    catalogs = Catalogs(FolderBlobStore(tmp_path), None, server.url)
+    catalogs.get("aws")
+    server.catalogs["aws"] = "".join(AWS.splitlines(True)[:2])
+
+    assert "less than half" in catalogs.refresh("aws").error
+    assert len(catalogs.get("aws")[0].machines) == 10
+    assert catalogs.refresh("aws").error is None
+    assert len(catalogs.get("aws")[0].machines) == 1
+
+
+def test_with_no_copy_a_failing_server_is_not_asked_by_every_request(server, tmp_path):
+    catalogs = Catalogs(FolderBlobStore(tmp_path), None, server.url)
+    server.fault = "error"
+    for _ in range(3):
+        with pytest.raises(CatalogError, match="answered 500"):
+            catalogs.get("aws")
+    assert server.asked == ["aws"]

@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 from skyfleet.catalog.families import why_unusual
 from skyfleet.catalog.reading import parse_catalog
 from skyfleet.placement import optimizer
-from skyfleet.placement.search import NoOfferError, search
+from skyfleet.placement.failover import Shortage
+from skyfleet.placement.fit import NoOfferError
+from skyfleet.placement.search import search
 from skyfleet.placement.transfer import EGRESS
 from skyfleet.schemas.offers import Offer
 from skyfleet.task.model import TaskSpec
@@ -44,6 +46,7 @@ def best(cloud, **resources):
         ("gcp", {"instance_type": "n1-highmem-8"}, ("n1-highmem-8", 0.55)),
         ("gcp", {"accelerators": "TPU-v3-8"}, ("TPU-VM", 8)),
         ("gcp", {"accelerators": "tpu-v3-8", "accelerator_args": {"tpu_vm": False}}, ("n1-highmem-8", 8.55)),
+        ("gcp", {"region": "europe-west4"}, ("n1-highmem-4", 0.01)),
         ("lambda", {}, ("gpu_8x_a100", 16)),
     ],
 )
@@ -61,11 +64,15 @@ def test_the_pick(cloud, resources, expected):
             {"cpus": 3},
             "nothing has exactly 3 CPUs; c6i.2xlarge has 8 CPUs and 16 GB, which + would allow",
         ),
-        ("gcp", {"accelerators": "T4", "cpus": "64+"}, "nothing has 64+ CPUs; n1-highmem-8 has 8 CPUs"),
+        (
+            "gcp",
+            {"accelerators": "T4", "cpus": "64+"},
+            "nothing with T4:1 has 64+ CPUs; n1-highmem-8 has 8 CPUs",
+        ),
         (
             "aws",
             {"max_hourly_cost": 0.25},
-            "the cheapest that fits is m6i.2xlarge at $0.40, over max_hourly_cost 0.25",
+            "the cheapest is m6i.2xlarge at $0.40, over max_hourly_cost 0.25; give cpus and memory",
         ),
         ("aws", {"region": "us-est-1"}, "there is no region us-est-1; did you mean us-east-1?"),
         ("aws", {"region": "us-east-1", "zone": "us-west-2a"}, "there is no zone us-west-2a in us-east-1"),
@@ -74,9 +81,17 @@ def test_the_pick(cloud, resources, expected):
             {"accelerators": "T4", "region": "europe-west4"},
             "not sold in europe-west4; it is in us-central1",
         ),
+        ("aws", {"zone": "us-east-17"}, "there is no zone us-east-17"),
+        ("aws", {"memory": "100+"}, "nothing has 100+ GB of memory; i4i.2xlarge has 8 CPUs and 64 GB"),
+        ("gcp", {"accelerators": "tpu-v3-4"}, "there is tpu-v3-8"),
+        ("gcp", {"instance_type": "TPU-VM"}, "needs a TPU"),
         ("lambda", {"use_spot": True}, "sold only on demand"),
         ("aws", {"instance_type": "g4dn.xlarg"}, "did you mean g4dn.xlarge?"),
-        ("aws", {"instance_type": "m6i.large", "accelerators": "T4"}, "g4dn.xlarge does"),
+        (
+            "aws",
+            {"instance_type": "m6i.large", "accelerators": "T4"},
+            "has no such accelerator; g4dn.xlarge has T4:1",
+        ),
         ("aws", {"instance_type": "m8i.2xlarge"}, "no price"),
     ],
 )
@@ -146,7 +161,8 @@ def test_the_top_offer_fits_and_none_that_fits_is_cheaper(
         lines.append(",".join(map(str, [*sizes, row["price"], row["spot"] or "", row["region"], f"z{zone}"])))
         price = row["spot" if spot else "price"]
         sized = (row["cpus"] == cpus if exactly else row["cpus"] >= cpus) and row["memory"] >= memory
-        usual = gpus or row["family"] in ("m6i", "c6i")
+        on_arm_only = {other["family"] for other in rows if other["gpus"] == gpus} == {"m6g"}
+        usual = row["family"] != "m6g" or on_arm_only if gpus else row["family"] in ("m6i", "c6i")
         if (
             row["gpus"] == gpus
             and sized
@@ -206,3 +222,46 @@ def test_no_other_way_through_a_pipeline_costs_less(stages):
     cheapest = min(map(cost, itertools.product(*(prices for prices, _ in stages))))
     assert cost([placement.offers[0].cloud for placement in placed]) == pytest.approx(cheapest)
     assert sum(p.offers[0].price + p.transfer_cost for p in placed) == pytest.approx(cheapest)
+
+
+def sellers_of_the_catalogs(resources):
+    return [
+        optimizer.Seller(cloud, lambda wanted, _, found=found: search(found, wanted))
+        for cloud, found in PARSED.items()
+        if resources.cloud in (None, cloud)
+    ]
+
+
+def test_data_that_one_task_writes_and_the_next_names_as_its_input_moves_once():
+    first = TaskSpec(resources={"infra": "aws"}, outputs={"s3://shards": 1000})
+    second = TaskSpec(resources={"accelerators": "A100:4"}, inputs={"s3://shards": 1000})
+    assert optimizer.place([first, second], sellers_of_the_catalogs, chained=True)[1].transfer_cost == 90
+
+
+def test_a_request_by_memory_means_no_arm_host_and_gets_few_reasons():
+    task = TaskSpec(resources={"accelerators": "16GB"})
+    names = {name for each in task.resources.candidates for name in each.accelerators}
+    assert names & {"T4", "T4g"} == {"T4"}
+    assert optimizer.rank(task, sellers_of_the_catalogs).ruled_out == [
+        "lambda: it has none of these accelerators"
+    ]
+
+
+def test_failing_over_stays_among_a_zones_cheapest_kinds_and_no_machine_is_free():
+    rows = [
+        f"n2-standard-{cpus},,,{cpus},{4 * cpus},{price},r,z"
+        for price, cpus in enumerate([8, 16, 32, 48, 64, 96])
+    ]
+    header = "InstanceType,AcceleratorName,AcceleratorCount,vCPUs,MemoryGiB,Price,Region,AvailabilityZone"
+    catalog = parse_catalog("gcp", "\n".join([header, *rows]).encode())
+    assert [offer.price for offer in search(catalog, Resources())] == [1, 2, 3]
+
+
+def test_a_shortage_spares_a_smaller_machine():
+    four, one = (
+        Offer(cloud="gcp", region="r", zone="z", cpus=16, memory=1, accelerators={"T4": n}) for n in (4, 1)
+    )
+    for kind in ("capacity", "quota"):
+        shortage = Shortage(kind=kind, offer=four, reason="")
+        assert (shortage.covers(four), shortage.covers(one)) == (True, False)
+    assert Shortage(kind="quota", offer=one, reason="").covers(four)

@@ -9,7 +9,7 @@ from skyfleet.lifecycle.reaping import find_leftovers
 from skyfleet.lifecycle.reports import HEAD_SILENT, AgentReport, Node, NodeState
 from skyfleet.lifecycle.status import Activity, derive_status
 from skyfleet.placement.choice import providers_to_ask, shortfalls
-from skyfleet.placement.search import NoOfferError
+from skyfleet.placement.fit import NoOfferError
 from skyfleet.providers.local.machine import gpu_names
 from skyfleet.schemas.offers import Offer
 from skyfleet.task.resources import Resources

@@ -190,6 +190,15 @@ def test_alternatives_take_the_outer_keys_as_defaults_and_a_flag_beats_them_all(
         ("resources:\n  ports: 8080:80", "'8080:80' is not a port"),
         ("resources:\n  hooks: []", "resources.hooks: unknown key; it belongs under config"),
         ("resources:\n  job_recovery: {recover_on_exit_codes: 256}", "recover_on_exit_codes.0: must be less"),
+        (
+            "resources:\n  accelerators: {T4, L4}\n  any_of:\n  - cpus: 2\n  - cpus: x",
+            "t.yaml:5: resources.any_of.1.cpus",
+        ),
+        ("resources:\n  accelerators: 8", "t.yaml:2: resources.accelerators: must name an accelerator"),
+        ("resources:\n  infra: [aws, gcp]", "t.yaml:2: resources.infra: must be one place"),
+        (f"resources:\n  cpus: {'1' * 100_000}x", "t.yaml:2: resources.cpus"),
+        ("file_mounts:\n  a: x\n  ./a/: y", "t.yaml:3: file_mounts../a/: is the same path"),
+        ('envs: {A: "\\Udeadbeef"}', "escape that is no character"),
         ("num_nodes: yes", "t.yaml:1: num_nodes: must be a number"),
         (
             "file_mounts:\n  /a:\n    name: x\n    source: s3://y",
@@ -414,3 +423,49 @@ def test_validate_judges_each_file_alone_and_starts_no_server(tmp_path):
     assert not absent["valid"]
     assert cli("validate", "good.yaml").out.endswith("good.yaml is valid, and needs --env TOKEN.\n")
     assert not (tmp_path / "home").exists()
+
+
+def test_an_entry_adds_a_cloud_to_an_outer_region_and_null_clears_in_any_spelling():
+    assert candidates("{region: east, gpus: T4, any_of: [{infra: aws}, {infra: gcp, gpus: null}]}")[0] == [
+        {"cloud": "aws", "region": "east", "accelerators": {"T4": 1}},
+        {"cloud": "gcp", "region": "east"},
+    ]
+    assert candidates("{infra: aws/east, any_of: [{infra: gcp}, {infra: null}]}")[0] == [{"cloud": "gcp"}, {}]
+
+
+def test_either_flag_gives_a_secret_its_value_however_the_file_declares_it():
+    for text in ("secrets: {A: ''}", "secrets: {A: }", "envs: {A: }\nsecrets: {A: }"):
+        for section in ("envs", "secrets"):
+            parsed = task(text, Override((section, "A"), "given", "a flag"))
+            assert (parsed.envs, parsed.secrets["A"].get_secret_value()) == ({}, "given")
+    assert task("secrets: [secrets:A]", Override(("secrets", "A"), "given", "--secret")).managed_secrets == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["file_mounts: {/a: ./$K}", "file_mounts: {/a: {name: b, mode: $K}}", "service: {readiness_probe: $K}"],
+)
+def test_a_secret_that_is_filled_in_is_not_quoted_by_an_error(text):
+    with pytest.raises(TaskError) as raised:
+        check_launchable(group(text, Override(("secrets", "K"), "hunter22", "--secret")).tasks[0])
+    assert "****" in str(raised.value)
+    assert "hunter22" not in str(raised.value)
+
+
+def test_a_secret_given_without_its_name_is_not_echoed():
+    with pytest.raises(TaskError) as raised:
+        from_flags("--secret", "abc/hunter22+x==")
+    assert "hunter22" not in str(raised.value)
+
+
+def test_an_sdk_task_takes_changes_to_its_mappings_and_loses_nothing_in_a_dump():
+    waiting = sky.Task.from_yaml_str(
+        "envs: {N: }\nsecrets: {K: real}\nfile_mounts: {/a: {name: x, store: $N}, /b: ./$K}"
+    )
+    assert waiting.to_yaml_config()["secrets"] == {"K": None}
+    assert waiting.to_yaml_config()["file_mounts"]["/b"] == "./$K"
+    waiting.set_storage_mounts({}).envs["N"] = "s3"
+    assert (waiting.resolved.task.envs, waiting.file_mounts) == ({"N": "s3"}, {"/b": "./real"})
+    with pytest.raises(AttributeError, match="use copy"):
+        sky.Resources().cpus = 4
+    assert sky.Resources(infra="aws").cloud.is_same_cloud(sky.AWS())

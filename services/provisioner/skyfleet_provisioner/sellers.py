@@ -11,8 +11,8 @@ from skyfleet.catalog.market import OWNED, Market
 from skyfleet.config.keys import Layer
 from skyfleet.errors import SkyfleetError
 from skyfleet.placement.choice import LOCAL, providers_to_ask
+from skyfleet.placement.fit import NoOfferError
 from skyfleet.placement.optimizer import Seller
-from skyfleet.placement.search import NoOfferError
 from skyfleet.platform.accounts import provider_of
 from skyfleet.platform.config import config_for
 from skyfleet.platform.workflow import Done, Outcome, Work

@@ -12,6 +12,7 @@ _RULES = {
     "gcp": {
         "ARM": r"(t2a|c4a|n4a|a4x)-",
         "burstable": r"f1-|g1-|e2-(micro|small|medium)",
+        "a variant": r"a3-edgegpu|.*-nolssd$",
         # Hosts that exist only with their GPUs or TPUs.
         "made for one purpose": r"a\d|g\d|ct\d|[a-z\d]+-\d",
     },

@@ -15,14 +15,26 @@ TPU_NODE_HOST = "n1-highmem-8"
 _FIXED_HOSTS = {
     "A100": "a2-(highgpu|megagpu)-{n}g",
     "A100-80GB": "a2-ultragpu-{n}g",
-    "H100": "a3-highgpu-{n}g",
+    "H100": "a3-(highgpu|edgegpu)-{n}g(-nolssd)?",
     "H100-MEGA": "a3-megagpu-{n}g",
-    "H200": "a3-ultragpu-{n}g",
+    "H200": "a3-ultragpu-{n}g(-nolssd)?",
     "B200": "a4-highgpu-{n}g",
 }
 _HOSTS_BY_COUNT = {
     "L4": {1: "g2-standard-(4|8|12|16|32)", 2: "g2-standard-24", 4: "g2-standard-48", 8: "g2-standard-96"},
     "RTXPRO6000": {count: f"g4-standard-{48 * count}" for count in (1, 2, 4, 8)},
+}
+# The vCPUs and GB of a TPU VM's host, which the catalog leaves out. The first pattern that matches counts.
+_TPU_HOSTS = {
+    "tpu-v4-.*": (240, 400),
+    "tpu-v5litepod-1": (24, 48),
+    "tpu-v5litepod-8": (224, 384),
+    "tpu-v5litepod-.*": (112, 192),
+    "tpu-v5p-.*": (208, 448),
+    "tpu-v6e-1": (44, 176),
+    "tpu-v6e-8": (180, 1440),
+    "tpu-v6e-.*": (180, 720),
+    ".*": (96, 334),
 }
 # These attach to any N1 host up to a number of vCPUs, by count.
 _N1_CPU_LIMITS = {
@@ -34,12 +46,17 @@ _N1_CPU_LIMITS = {
 }
 
 
+def needs_its_gpus(instance_type: str) -> bool:
+    return re.match(r"a\d|g[2-9]", instance_type) is not None
+
+
 def pair_with_hosts(machines: Sequence[Machine]) -> Iterator[Machine]:
     hosts = [machine for machine in machines if machine.instance_type and not machine.accelerator]
     tpu_hosts = [host for host in hosts if host.instance_type == TPU_NODE_HOST]
     for machine in machines:
         if machine.instance_type:
-            yield machine
+            if machine.accelerator or not needs_its_gpus(machine.instance_type):
+                yield machine
         elif machine.accelerator and is_tpu(machine.accelerator):
             yield _tpu_vm(machine)
             yield from (_attach(machine, host, tpu_vm=False) for host in tpu_hosts)
@@ -62,7 +79,9 @@ def _hosts_for(gpu: Machine, hosts: Sequence[Machine]) -> list[Machine]:
 
 def _tpu_vm(tpu: Machine) -> Machine:
     """Its host is included in the TPU's price, and not listed."""
-    cpus, memory_gb = (240, 400) if (tpu.accelerator or "").startswith("tpu-v4") else (96, 334)
+    cpus, memory_gb = next(
+        size for pattern, size in _TPU_HOSTS.items() if re.fullmatch(pattern, tpu.accelerator or "")
+    )
     return dataclasses.replace(tpu, instance_type=TPU_VM, cpus=cpus, memory_gb=memory_gb, tpu_vm=True)
 
 

@@ -7,6 +7,7 @@ import json
 import re
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
@@ -23,6 +24,7 @@ DEFAULT_URL = "https://raw.githubusercontent.com/skypilot-org/skypilot-catalog/m
 DEFAULT_CLOUDS = ("aws", "gcp", "azure", "lambda", "runpod", "nebius")
 FRESH_SECONDS = 7 * 3600
 RETRY_SECONDS = 600
+FIRST_RETRY_SECONDS = 30
 DOWNLOAD_SECONDS = 120
 MAX_BYTES = 100 * 2**20
 
@@ -36,6 +38,7 @@ class _Record:
     fetched_at: float
     tried_at: float
     error: str | None = None
+    doubted_digest: str | None = None
 
 
 class Catalogs:
@@ -52,6 +55,8 @@ class Catalogs:
         self._url = (url or DEFAULT_URL).rstrip("/")
         self._refresh_later = refresh_later or self._refresh_in_thread
         self._parsed: dict[str, tuple[object, Catalog]] = {}
+        self._downloading: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._failed: dict[str, tuple[float, str]] = {}
 
     def clouds(self) -> list[str]:
         if self._folder is None:
@@ -66,7 +71,7 @@ class Catalogs:
             raise CatalogError(f"{cloud!r} is not a cloud's name")
         if self._folder:
             return self._from_folder(cloud)
-        record = self._record(cloud) or self.refresh(cloud)
+        record = self._record(cloud) or self._first_download(cloud)
         if time.time() > max(record.fetched_at + FRESH_SECONDS, record.tried_at + RETRY_SECONDS):
             # Noted first, so that the other replicas leave it to this one.
             self._save(cloud, replace(record, tried_at=time.time()))
@@ -84,17 +89,39 @@ class Catalogs:
         """A failure keeps the last good copy, and raises only if there is none."""
         last = self._record(cloud) if trust_copy else None
         url = f"{self._url}/{cloud}/vms.csv"
+        digest = None
         try:
             content = _download(url, last.size if last else 0)
-            catalog = parse_catalog(cloud, content)
+            catalog, digest = parse_catalog(cloud, content), hashlib.sha256(content).hexdigest()
+            # A file can be cut before it is served. One that comes the same twice has really shrunk.
+            if last and len(content) < last.size / 2 and digest != last.doubted_digest:
+                raise CatalogError("the download is less than half the size of the last")
         except (CatalogError, httpx.HTTPError, httpx.InvalidURL) as error:
             if last is None:
                 raise CatalogError(f"its catalog could not be downloaded: {error}") from error
-            return self._save(cloud, replace(last, tried_at=time.time(), error=str(error)))
-        digest = hashlib.sha256(content).hexdigest()
+            current = self._record(cloud) or last
+            if current.fetched_at > last.fetched_at:
+                return current  # another replica has succeeded meanwhile
+            return self._save(
+                cloud, replace(current, tried_at=time.time(), error=str(error), doubted_digest=digest)
+            )
         self._store.put(f"catalogs/{cloud}.csv", io.BytesIO(content))
         self._parsed[cloud] = (digest, catalog)
         return self._save(cloud, _Record(digest, len(content), time.time(), time.time()))
+
+    def _first_download(self, cloud: str) -> _Record:
+        """One for all the callers who wait, and after a failure none for a little while."""
+        with self._downloading[cloud]:
+            failed_at, error = self._failed.get(cloud, (0, ""))
+            if record := self._record(cloud):
+                return record
+            if time.time() < failed_at + FIRST_RETRY_SECONDS:
+                raise CatalogError(error)
+            try:
+                return self.refresh(cloud)
+            except CatalogError as failure:
+                self._failed[cloud] = (time.time(), str(failure))
+                raise
 
     def _from_folder(self, cloud: str) -> tuple[Catalog, CatalogAge]:
         path = next(iter(self._files(cloud)), None)

@@ -1,12 +1,13 @@
 """What the catalogs sell. This needs no credentials, and does not ask whether a cloud is enabled."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from skyfleet.catalog.library import Catalogs
 from skyfleet.catalog.reading import CatalogError
 from skyfleet.placement import optimizer
-from skyfleet.placement.machines import Catalog, Machine
-from skyfleet.placement.search import NoOfferError, offer_of, search
+from skyfleet.placement.fit import DEFAULT_CPUS_PER_GPU, NoOfferError, with_accelerator
+from skyfleet.placement.machines import Catalog, Machine, Price
+from skyfleet.placement.search import offer_of, place_filter, search
 from skyfleet.schemas.offers import (
     AcceleratorListing,
     AcceleratorQuery,
@@ -15,6 +16,7 @@ from skyfleet.schemas.offers import (
     Quote,
     QuoteRequest,
 )
+from skyfleet.task.accelerators import canonical
 from skyfleet.task.resources import Resources
 
 OWNED = ("local", "kubernetes", "ssh", "slurm")
@@ -48,13 +50,17 @@ class Market:
         listing = AcceleratorListing(offers=[])
         for cloud in [query.cloud] if query.cloud else self._catalogs.clouds():
             try:
-                machines = self._catalog(cloud).machines
+                catalog = self._catalog(cloud)
+                is_wanted = place_filter(catalog, Resources(region=query.region, zone=query.zone))
+                machines = _asked_for(catalog, query)
             except NoOfferError as error:
                 listing.unavailable.append(f"{cloud}: {error}")
                 continue
             listing.offers += [
-                offer for m in machines if _is_asked_for(m, query) for offer in _cheapest(cloud, m, query)
+                offer for m in machines for offer in _cheapest(cloud, m, is_wanted, query.all_regions)
             ]
+        exact = [offer for offer in listing.offers if canonical(query.name or "") in offer.accelerators]
+        listing.offers = exact or listing.offers
         listing.offers.sort(key=lambda offer: (*offer.accelerators.items(), offer.use_spot, offer.price))
         listing.catalogs = self.ages
         return listing
@@ -73,25 +79,39 @@ class Market:
         return found[0]
 
 
-def _is_asked_for(machine: Machine, query: AcceleratorQuery) -> bool:
-    if machine.accelerator is None or machine.tpu_vm is False:
-        return False
-    # Of the many hosts that GCP allows, the size that a task gets by default.
-    if machine.host_is_chosen and machine.instance_type != f"n1-highmem-{4 * machine.accelerator_count:g}":
-        return False
-    return (query.name or "").lower() in machine.accelerator.lower() and query.count in (
-        None,
-        machine.accelerator_count,
+def _asked_for(catalog: Catalog, query: AcceleratorQuery) -> list[Machine]:
+    named = [
+        m for m in catalog.machines if m.accelerator and (query.name or "").lower() in m.accelerator.lower()
+    ]
+    machines = [
+        machine
+        for machine in named
+        if query.count in (None, machine.accelerator_count) and _is_listed(machine)
+    ]
+    if not machines and query.count and (name := canonical(query.name or "")) in catalog.by_accelerator:
+        with_accelerator(
+            catalog, Resources(accelerators={name: query.count})
+        )  # raises, naming the nearest count
+    return machines
+
+
+def _is_listed(machine: Machine) -> bool:
+    """Of the many hosts that GCP allows, only the size that a task gets by default."""
+    default_host = f"n1-highmem-{DEFAULT_CPUS_PER_GPU * machine.accelerator_count:g}"
+    return machine.tpu_vm is not False and (
+        not machine.host_is_chosen or machine.instance_type == default_host
     )
 
 
-def _cheapest(cloud: str, machine: Machine, query: AcceleratorQuery) -> Iterator[Offer]:
+def _cheapest(
+    cloud: str, machine: Machine, is_wanted: Callable[[Price], bool], all_regions: bool
+) -> Iterator[Offer]:
     """On demand and spot, each in the cheapest region or in every one."""
     for spot in (False, True):
         seen = set()
-        for price, region, _ in machine.prices(spot):
-            if region not in seen and (query.region or region).lower() == region.lower():
+        for price, region, _ in filter(is_wanted, machine.prices(spot)):
+            if region not in seen:
                 seen.add(region)
                 yield offer_of(cloud, machine, price, region, None, spot)
-                if not query.all_regions:
+                if not all_regions:
                     break

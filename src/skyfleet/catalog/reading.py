@@ -10,7 +10,7 @@ from skyfleet.catalog import gcp
 from skyfleet.catalog.families import why_unusual
 from skyfleet.errors import SkyfleetError
 from skyfleet.placement.machines import Catalog, Machine, Price
-from skyfleet.task.accelerators import canonical
+from skyfleet.task.accelerators import ON_ARM, canonical
 
 _KIND = ("InstanceType", "AcceleratorName", "AcceleratorCount", "vCPUs", "MemoryGiB")
 _REQUIRED = (*_KIND, "Price", "Region")
@@ -31,6 +31,8 @@ def parse_catalog(cloud: str, content: bytes) -> Catalog:
         price[1:] for machine in machines for spot in (False, True) for price in machine.prices(spot)
     }:
         zones[region].update([zone] if zone else [])
+    if not zones:
+        raise CatalogError("it is not a catalog: it has no prices")
     rentable = gcp.pair_with_hosts(machines) if cloud == "gcp" else (m for m in machines if m.instance_type)
     return Catalog(cloud, list(rentable), dict(zones))
 
@@ -54,12 +56,11 @@ def _rows_by_kind(text: str) -> tuple[list[str], list[list[list[str]]]]:
 
 def _machine(cloud: str, header: list[str], rows: list[list[str]]) -> Machine:
     facts = defaultdict(str, zip(header, (value.strip() for value in rows[0]), strict=True))
-    # GCP's hosts can be free beside their GPUs. Elsewhere 0 stands for "not offered".
+    unusual = why_unusual(cloud, facts["InstanceType"], facts["Arch"])
+    # A GCP host can be free beside its GPUs. Elsewhere 0 stands for "not offered".
+    may_be_free = cloud == "gcp" and gcp.needs_its_gpus(facts["InstanceType"])
     prices = {
-        spot: _prices(
-            header, rows, "SpotPrice" if spot else "Price", cloud == "gcp" and bool(facts["InstanceType"])
-        )
-        for spot in (False, True)
+        spot: _prices(header, rows, "SpotPrice" if spot else "Price", may_be_free) for spot in (False, True)
     }
     count = _number(facts["AcceleratorCount"]) if facts["AcceleratorName"] else 0
     local_gb = _number(facts["LocalDiskSize"]) * _number(facts["LocalDiskCount"])
@@ -72,7 +73,8 @@ def _machine(cloud: str, header: list[str], rows: list[list[str]]) -> Machine:
         accelerator_count=count,
         local_ssd_gb=local_gb if facts["LocalDiskType"].lower() == "ssd" else 0,
         has_nvme=facts["NVMeSupported"].lower() == "true",
-        unusual=why_unusual(cloud, facts["InstanceType"], facts["Arch"]),
+        is_arm=unusual == "ARM" or canonical(facts["AcceleratorName"]) in ON_ARM,
+        unusual=unusual,
     )
 
 
@@ -86,7 +88,7 @@ def _prices(header: list[str], rows: list[list[str]], column: str, may_be_free: 
         for row in rows
         if row[price].strip()
     ]
-    return sorted(item for item in listed if item[0] > 0 or (may_be_free and item[0] == 0))
+    return sorted(item for item in listed if 0 < item[0] < math.inf or (may_be_free and item[0] == 0))
 
 
 def _number(text: str) -> float:

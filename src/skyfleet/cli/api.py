@@ -67,7 +67,7 @@ def stop() -> None:
 @options.output
 def info(output_format: str) -> None:
     """Show which server this is, and who you are to it."""
-    facts = {**api_info(), "client_version": skyfleet.__version__}
+    facts = {**vars(api_info()), "client_version": skyfleet.__version__}
     if output_format == "json":
         click.echo(json.dumps(facts, indent=2))
     else:

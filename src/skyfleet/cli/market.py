@@ -92,7 +92,14 @@ def list_gpus(
     cloud = where["cloud"] and infra.cloud_name(where["cloud"])
     count = count if ":" in (accelerator or "") else None
     listing = market.accelerators(
-        AcceleratorQuery(name=name, count=count, cloud=cloud, region=where["region"], all_regions=all_regions)
+        AcceleratorQuery(
+            name=name,
+            count=count,
+            cloud=cloud,
+            region=where["region"],
+            zone=where["zone"],
+            all_regions=all_regions,
+        )
     )
     if output_format == "json":
         output.print_json(listing.offers)

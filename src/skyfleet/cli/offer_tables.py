@@ -14,7 +14,9 @@ def dollars(amount: float) -> str:
 def offer_row(offer: Offer) -> dict[str, object]:
     return {
         "INFRA": offer.infra,
-        "INSTANCE": " ".join(filter(None, [offer.instance_type, "(spot)" * offer.use_spot])),
+        "INSTANCE": " ".join(
+            filter(None, [offer.instance_type, "(ARM)" * offer.is_arm, "(spot)" * offer.use_spot])
+        ),
         "GPUS": offer.gpus,
         "CPUS": format_number(offer.cpus),
         "MEMORY": f"{format_number(round(offer.memory, 1))} GB",

@@ -36,15 +36,16 @@ def show_plan(task: Task, name: str, in_full: bool) -> str | None:
 
 
 def _show_files(task: Task) -> None:
+    redact = task.resolved.places.redact
     if isinstance(workdir := task.resolved.task.workdir, GitSource):
         ref = workdir.ref or "the default branch"
-        click.echo(f"Would upload {ref} of {without_credentials(workdir.url)} as the workdir.")
+        click.echo(redact(f"Would upload {ref} of {without_credentials(workdir.url)} as the workdir."))
     for path, (source, entries) in list_files(task.resolved.task).items():
         files = [entry for entry in entries if not entry.path.is_dir() or entry.path.is_symlink()]
         megabytes = sum(entry.size for entry in files) / 1e6
         click.echo(
             f"Would upload {len(files):,} file{'s' * (len(files) != 1)} ({megabytes:,.1f} MB)", nl=False
         )
-        click.echo(f" from {source} to {path}")
+        click.echo(redact(f" from {source} to {path}"))
         if source.is_dir() and files:
             click.echo("\n".join(f"  {click.format_filename(entry.name)}" for entry in files))

@@ -12,7 +12,7 @@ from skyfleet.cli.output import remark
 from skyfleet.cli.task_flags import build_task, task_flags
 from skyfleet.errors import InvalidError
 from skyfleet.sdk import submission
-from skyfleet.sdk.connection import connect
+from skyfleet.sdk.connection import current_client
 from skyfleet.sdk.requests import RequestId
 from skyfleet.task.resources import WaitFor
 
@@ -111,7 +111,7 @@ def _see_through(
         }
     remark("\n".join(f"  {f'{what}:':<11}skyfleet {command}" for what, command in hints.items()))
     if job_id is not None and handle and not detach_run:
-        sys.exit(show_logs(connect(), name, handle.cluster_id, job_id, follow=True))
+        sys.exit(show_logs(current_client(), name, handle.cluster_id, job_id, follow=True))
 
 
 def _checked_name(name: str, advice: str = "") -> str:

@@ -92,6 +92,7 @@ def _settings(flags: Mapping[str, Any]) -> Iterator[Override]:
             flag = "--gpus" if name == "accelerators" else f"--{name.replace('_', '-')}"
             values = list(value) if isinstance(value, tuple) else [value]
             clears = name not in ("name", "git_ref") and [str(one).lower() for one in values] == ["none"]
+            key = key[:1] if clears and name == "git_url" else key
             yield Override(key, None if clears else values if isinstance(value, tuple) else value, flag)
 
 

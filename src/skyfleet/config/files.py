@@ -23,11 +23,16 @@ class Loaded:
 
 
 def project_file() -> Path | None:
-    return first_present([".skyfleet.yaml", os.environ.get("SKYPILOT_PROJECT_CONFIG"), ".sky.yaml"])
+    return named_by("SKYPILOT_PROJECT_CONFIG") or first_present([".skyfleet.yaml", ".sky.yaml"])
 
 
-def first_present(paths: Iterable[str | Path | None]) -> Path | None:
-    return next((found for path in paths if path and (found := Path(path).expanduser()).exists()), None)
+def named_by(variable: str) -> Path | None:
+    """Whether or not it exists: a file that is asked for and missing is an error."""
+    return Path(value).expanduser() if (value := os.environ.get(variable)) else None
+
+
+def first_present(paths: Iterable[str | Path]) -> Path | None:
+    return next((found for path in paths if (found := Path(path).expanduser()).exists()), None)
 
 
 def load_file(path: Path | None) -> Loaded:

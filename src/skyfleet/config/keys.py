@@ -46,6 +46,11 @@ _ADMINS_KEYS = """disabled capabilities ssh_proxy_command profile project_id ten
     pricing auto_mounts submit_as_user"""
 
 _SECTIONS = sorted({*_FOR_CLIENTS, *_ADMINS_SECTIONS.split(), *CLOUDS})
+_PROVIDER_VALUES = {
+    **dict.fromkeys(["disabled", "use_internal_ips", "use_ssm"], bool),
+    **dict.fromkeys(["labels", "pod_config", "custom_metadata", "sbatch_options"], dict),
+    "provision_timeout": int,
+}
 _PLAIN_VALUES = {
     "active_workspace": str,
     "admin_policy": str,
@@ -64,6 +69,13 @@ def check(layer: Layer) -> Iterator[tuple[KeyPath, str]]:
         _require(value, _PLAIN_VALUES.get(section, dict), (section,))
         if section in CLOUDS:
             yield from _check_provider(section, value, (section,))
+        elif section in _FOR_CLIENTS and isinstance(value, dict):
+            known = [*_FOR_CLIENTS[section].split(), "controller"]
+            for key in value.keys() - set(known):
+                yield (
+                    (section, key),
+                    f"unknown key, which is ignored; {suggest(key, known, 'the keys here are')}",
+                )
     for workspace, settings in layer.get("workspaces", {}).items():
         _require(settings, dict, ("workspaces", workspace))
         for cloud in settings.keys() & set(CLOUDS):
@@ -108,8 +120,8 @@ def _check_provider(cloud: str, section: Any, at: KeyPath) -> Iterator[tuple[Key
             _require(value, dict, (*at, key))
             for place, settings in value.items():
                 yield from _check_provider(cloud, settings, (*at, key, place))
-        elif key == "disabled":
-            _require(value, bool, (*at, key))
+        elif key in _PROVIDER_VALUES:
+            _require(value, _PROVIDER_VALUES[key], (*at, key))
         elif key not in _keys_of(cloud):
             yield (
                 (*at, key),
@@ -119,5 +131,5 @@ def _check_provider(cloud: str, section: Any, at: KeyPath) -> Iterator[tuple[Key
 
 def _require(value: object, shape: type, at: KeyPath) -> None:
     if not isinstance(value, shape):
-        words = {dict: "a mapping", list: "a list", str: "text", bool: "true or false"}
+        words = {dict: "a mapping", list: "a list", str: "text", bool: "true or false", int: "a whole number"}
         raise KeyedError(at, f"must be {words[shape]}")

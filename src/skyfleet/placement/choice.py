@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from skyfleet.placement.search import NoOfferError
+from skyfleet.placement.fit import NoOfferError
 from skyfleet.schemas.offers import Offer
 from skyfleet.task.resources import Resources
 from skyfleet.task.units import Amount, format_number, parse_cpus, parse_memory

@@ -15,17 +15,13 @@ class Shortage(BaseModel, frozen=True):
     reason: str
 
     def covers(self, offer: Offer) -> bool:
-        """Capacity runs out for one machine in one zone. A quota spans the region's zones and sizes."""
+        """Capacity runs out for one machine in one zone. A quota spans the region, from that size up."""
         ours = self.offer
-        same_pool = (ours.cloud, ours.region, ours.use_spot, ours.accelerators.keys()) == (
-            offer.cloud,
-            offer.region,
-            offer.use_spot,
-            offer.accelerators.keys(),
-        )
-        return same_pool and (
-            self.kind == "quota" or (ours.zone, ours.instance_type) == (offer.zone, offer.instance_type)
-        )
+        if (ours.cloud, ours.region, ours.use_spot) != (offer.cloud, offer.region, offer.use_spot):
+            return False
+        if self.kind == "capacity":
+            return (ours.zone, ours.instance_type, ours.gpus) == (offer.zone, offer.instance_type, offer.gpus)
+        return ours.accelerators.keys() == offer.accelerators.keys() and _size(offer) >= _size(ours)
 
     def __str__(self) -> str:
         where = (
@@ -34,6 +30,10 @@ class Shortage(BaseModel, frozen=True):
             else self.offer.model_copy(update={"zone": None}).infra
         )
         return f"{where}: {self.reason}"
+
+
+def _size(offer: Offer) -> float:
+    return sum(offer.accelerators.values()) or offer.cpus
 
 
 def in_trying_order(

@@ -19,6 +19,7 @@ class Machine:
     accelerator_count: float = 0
     local_ssd_gb: float = 0
     has_nvme: bool = False
+    is_arm: bool = False
     # Why it is not picked for a task that names neither it nor its accelerator.
     unusual: str | None = None
     # For a TPU: whether it is a TPU VM or hangs off a host. None for anything else.

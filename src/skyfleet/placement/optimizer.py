@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from skyfleet.placement.search import NoOfferError
+from skyfleet.placement.fit import NoOfferError, NoSuchAcceleratorError
 from skyfleet.placement.transfer import Data
 from skyfleet.schemas.offers import Offer, Placement
 from skyfleet.task.model import TaskSpec
@@ -14,6 +14,8 @@ from skyfleet.task.units import format_number
 
 # A task's length is unknown, so an hour of its machines is weighed against moving its data once.
 ASSUMED_HOURS = 1
+# Past this, as with `24GB+`, only a seller with no offer at all gets a line, and only one.
+MANY_ALTERNATIVES = 3
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ def rank(task: TaskSpec, sellers_for: Callable[[Resources], Iterable[Seller]]) -
     """`sellers_for` raises NoOfferError if an alternative names a place that cannot be used."""
     data = Data.from_inputs(task.inputs)
     candidates = task.resources.candidates
-    streams, ruled_out = [], []
+    streams, ruled_out, refusals, selling = [], [], [], set()
 
     def choices(
         offers: Iterable[Offer], resources: Resources, standing: tuple[int, bool]
@@ -88,8 +90,19 @@ def rank(task: TaskSpec, sellers_for: Callable[[Resources], Iterable[Seller]]) -
                 streams.append(
                     choices(offers, resources, (position if task.resources.ordered else 0, not seller.owned))
                 )
+                selling.add(seller.name)
             except NoOfferError as error:
-                ruled_out.append(f"{seller.name}{_which(resources) if len(candidates) > 1 else ''}: {error}")
+                refusals.append((seller.name, resources, error))
+    if len(candidates) > MANY_ALTERNATIVES:
+        telling = sorted(
+            refusals, key=lambda refusal: isinstance(refusal[2], NoSuchAcceleratorError), reverse=True
+        )
+        refusals = list({refusal[0]: refusal for refusal in telling if refusal[0] not in selling}.values())
+    for name, resources, refusal in refusals:
+        if len(candidates) > MANY_ALTERNATIVES and isinstance(refusal, NoSuchAcceleratorError):
+            ruled_out.append(f"{name}: it has none of these accelerators")
+        else:
+            ruled_out.append(f"{name}{_which(resources) if len(candidates) > 1 else ''}: {refusal}")
     return Ranking(streams, list(dict.fromkeys(ruled_out)))
 
 
@@ -108,6 +121,13 @@ def place(
     tasks: Sequence[TaskSpec], sellers_for: Callable[[Resources], Iterable[Seller]], chained: bool
 ) -> list[Placement]:
     """Each task's best offer in each cloud. The first is the one that makes the whole cheapest."""
+    if chained:
+        # An input that the task before it writes is one transfer, from wherever that task runs.
+        later = [
+            b.model_copy(update={"inputs": {}}) if b.inputs.keys() & a.outputs.keys() else b
+            for a, b in itertools.pairwise(tasks)
+        ]
+        tasks = [*tasks[:1], *later]
     rankings = [rank(task, sellers_for) for task in tasks]
     options = [ranking.best_of_each() for ranking in rankings]
     outputs = [sum(task.outputs.values()) if chained else 0 for task in tasks]

@@ -21,6 +21,7 @@ class Offer(Reply):
     accelerators: dict[str, float] = {}
     cpus: float
     memory: float = Field(description="GB.")
+    is_arm: bool = False
     use_spot: bool = False
     price: float = Field(0, description="US dollars an hour.")
 
@@ -34,7 +35,13 @@ class Offer(Reply):
 
     def describe(self, num_nodes: int) -> str:
         sizes = f"cpus={format_number(self.cpus)}, mem={format_number(round(self.memory, 1))}"
-        parts = [self.gpus and f"gpus={self.gpus}", sizes, self.instance_type, "spot" * self.use_spot]
+        parts = [
+            self.gpus and f"gpus={self.gpus}",
+            sizes,
+            self.instance_type,
+            "ARM" * self.is_arm,
+            "spot" * self.use_spot,
+        ]
         return f"{num_nodes}x({', '.join(filter(None, parts))})"
 
 
@@ -69,10 +76,11 @@ class AcceleratorListing(Reply):
 
 
 class AcceleratorQuery(Model):
-    name: Text | None = Field(None, description="Any part of a name, in any letter case.")
-    count: float | None = None
+    name: Text | None = Field(None, description="A name, or failing that any part of one.")
+    count: float | None = Field(None, gt=0, le=1e6)
     cloud: Text | None = None
     region: Text | None = None
+    zone: Text | None = None
     all_regions: bool = Field(False, description="A row for each region, and not only the cheapest.")
 
 

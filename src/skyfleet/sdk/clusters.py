@@ -63,11 +63,19 @@ def start(
     )
 
 
-def stop(cluster_name: str) -> RequestId[None]:
+def stop(
+    cluster_name: str, purge: bool = False, graceful: bool = False, graceful_timeout: int | None = None
+) -> RequestId[None]:
+    """It is always graceful: jobs are cancelled, and their logs stored, first."""
+    if purge:
+        raise InvalidError("A cluster that is stopped is not forgotten; purge is for down.")
     return _command(RequestKind.STOP, cluster_name, None)
 
 
-def down(cluster_name: str, purge: bool = False) -> RequestId[None]:
+def down(
+    cluster_name: str, purge: bool = False, graceful: bool = False, graceful_timeout: int | None = None
+) -> RequestId[None]:
+    """Always graceful, as `stop` is."""
     return _command(RequestKind.DOWN, cluster_name, DownRequest(purge=purge))
 
 

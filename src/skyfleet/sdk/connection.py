@@ -29,7 +29,7 @@ def connect(task_config: keys.Layer | None = None) -> Client:
     """Starts the standalone fleet if need be."""
     layers = [loaded.values for loaded in _loaded()]
     layers.insert(2, task_config or {})
-    client = _client(find_server(say))
+    client = current_client()
     wanted = next(
         (layer["active_workspace"] for layer in reversed(layers) if "active_workspace" in layer), None
     )
@@ -39,6 +39,11 @@ def connect(task_config: keys.Layer | None = None) -> Client:
             f"Use a token for {wanted}, or pass --config active_workspace={actual}."
         )
     return client
+
+
+def current_client() -> Client:
+    """For going on with what `connect` has already let through."""
+    return _client(find_server(say))
 
 
 def client_layers(server: Server, task_config: keys.Layer) -> list[keys.Layer]:
@@ -62,7 +67,9 @@ def _client(server: Server) -> Client:
 
 
 def _loaded() -> list[files.Loaded]:
-    user = files.first_present(Home.from_environment().user_configs())
+    user = files.named_by("SKYPILOT_GLOBAL_CONFIG") or files.first_present(
+        Home.from_environment().server_configs()
+    )
     layers = [
         files.load_file(user),
         files.load_file(files.project_file()),

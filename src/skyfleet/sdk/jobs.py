@@ -11,7 +11,7 @@ from typing import Literal, TextIO, overload
 from skyfleet.client import job_logs
 from skyfleet.client.api import Client
 from skyfleet.errors import NotFoundError
-from skyfleet.schemas.jobs import Job, JobStatus
+from skyfleet.schemas.jobs import MAX_JOB_ID, Job, JobStatus
 from skyfleet.schemas.requests import CancelRequest, RequestKind
 from skyfleet.sdk.connection import connect, say
 from skyfleet.sdk.records import JobRecord
@@ -134,10 +134,12 @@ def download_logs(
 
 def _find(client: Client, cluster_name: str, job_id: int | None) -> Job | None:
     cluster = str(client.cluster(cluster_name).id)
+    if job_id is not None and not 1 <= job_id <= MAX_JOB_ID:
+        return None
     try:
         return (
             client.job(cluster, job_id)
-            if job_id
+            if job_id is not None
             else next(iter(client.jobs(cluster, all_users=True, at_most=1)), None)
         )
     except NotFoundError:

@@ -88,5 +88,13 @@ class JobRecord(_Record):
         return cls(job.id, job.name, job.user, job.status, *times, job.exit_codes)
 
 
+@dataclass(frozen=True)
+class ApiInfo(_Record):
+    endpoint: str
+    version: str
+    user: str
+    workspace: str
+
+
 def _unix(moment: datetime | None) -> float | None:
     return moment.timestamp() if moment else None

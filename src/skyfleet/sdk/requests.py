@@ -2,15 +2,16 @@
 
 import sys
 import uuid
+from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, Self, TextIO, TypeVar, overload
+from typing import Any, Generic, Literal, Self, TextIO, TypeVar, overload
 
 from skyfleet import errors
 from skyfleet.client.api import Client
 from skyfleet.client.server import remote_endpoint
 from skyfleet.schemas.requests import Request, RequestKind, RequestStatus, Result
 from skyfleet.sdk.connection import connect, say
-from skyfleet.sdk.records import ClusterHandle
+from skyfleet.sdk.records import ApiInfo, ClusterHandle
 from skyfleet.standalone import launcher
 from skyfleet.standalone.home import Home
 
@@ -34,11 +35,17 @@ class RequestId(str, Generic[Value]):
 
     @classmethod
     def answered(cls, value: Value) -> Self:
-        """For a call that only reads. The server keeps no request, so only this object has the answer."""
-        return cls(str(uuid.uuid4()), lambda _: value)
+        """For a call that only reads. The server keeps no request, so only this process has the answer."""
+        request_id = cls(str(uuid.uuid4()), lambda _: value)
+        _lately_answered.append(request_id)
+        return request_id
 
     def __reduce__(self) -> tuple[type[str], tuple[str]]:
         return str, (str(self),)
+
+
+# For a caller who has turned such an id into a plain string.
+_lately_answered: deque[RequestId[Any]] = deque(maxlen=32)
 
 
 def result_of(client: Client, request_id: uuid.UUID, say: Say) -> Result:
@@ -64,11 +71,21 @@ def get(request_id: str) -> Any:
 
 
 @overload
-def stream_and_get(request_id: RequestId[Value], *, output_stream: TextIO | None = None) -> Value: ...
+def stream_and_get(
+    request_id: RequestId[Value], *, follow: Literal[True] = True, output_stream: TextIO | None = None
+) -> Value: ...
 @overload
-def stream_and_get(request_id: str, *, output_stream: TextIO | None = None) -> Any: ...
-def stream_and_get(request_id: str, *, output_stream: TextIO | None = None) -> Any:
+def stream_and_get(
+    request_id: str, *, follow: Literal[True] = True, output_stream: TextIO | None = None
+) -> Any: ...
+def stream_and_get(
+    request_id: str, *, follow: Literal[True] = True, output_stream: TextIO | None = None
+) -> Any:
     """Like `get`, and prints the request's progress."""
+    if not follow:
+        raise errors.InvalidError(
+            "follow=False is not supported; api_status shows a request without waiting."
+        )
     return _revived(request_id).wait(lambda text: print(text, file=output_stream or sys.stdout, flush=True))
 
 
@@ -93,9 +110,9 @@ def api_cancel(
     return RequestId.answered([str(one) for one in ids if client.cancel_request(one).cancel_requested])
 
 
-def api_info() -> dict[str, str]:
+def api_info() -> ApiInfo:
     client = connect()
-    return {"endpoint": client.server.endpoint, **client.info().model_dump()}
+    return ApiInfo(endpoint=client.server.endpoint, **client.info().model_dump())
 
 
 def api_start(*, host: str = launcher.DEFAULT_HOST, port: int | None = None) -> None:
@@ -119,6 +136,8 @@ def _revived(request_id: str) -> RequestId[Any]:
     """A plain string may have come from another process."""
     if isinstance(request_id, RequestId):
         return request_id
+    if request_id in (answered := list(_lately_answered)):
+        return answered[answered.index(request_id)]  # type: ignore[arg-type]
     client = connect()
     request = client.request(_parsed(request_id))
 

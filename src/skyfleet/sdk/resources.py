@@ -6,7 +6,10 @@ from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import Any, Self, TypedDict, Unpack
 
+from pydantic import SecretStr
+
 from skyfleet.clouds import Cloud
+from skyfleet.errors import InvalidError
 from skyfleet.task import resources
 from skyfleet.task.document import Document
 from skyfleet.task.resolve import Override, resolve
@@ -42,6 +45,8 @@ def plain(value: Any) -> Any:
     """As YAML would have given it."""
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, SecretStr):
+        return value.get_secret_value()
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     return str(value) if isinstance(value, Cloud | StrEnum | os.PathLike) else value
@@ -74,7 +79,13 @@ class Resources:
     def __getattr__(self, name: str) -> Any:
         if name != "infra" and name not in resources.Resources.model_fields:
             raise AttributeError(f"Resources has no {name!r}")
-        return getattr(self._section, name)
+        value = getattr(self._section, name)
+        return Cloud(value) if name == "cloud" and value else value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_"):
+            raise AttributeError(f"Resources cannot be changed; use copy({name}=...)")
+        super().__setattr__(name, value)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Resources) and self._section == other._section
@@ -104,6 +115,11 @@ def alternatives_of(section: resources.ResourceChoices) -> set[Resources] | list
 
 def section_of(given: Resources | set[Resources] | Sequence[Resources]) -> dict[str, Any]:
     """A set means any of them, and a list means in this order."""
+    many = (
+        isinstance(given, set | list | tuple) and given and all(isinstance(each, Resources) for each in given)
+    )
+    if not (many or isinstance(given, Resources)):
+        raise InvalidError("resources must be a Resources, or a set or a list of them.")
     listed = (
         [given]
         if isinstance(given, Resources)

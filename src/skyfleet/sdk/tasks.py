@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar, Token
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
@@ -37,12 +37,32 @@ class _Key(Generic[Value]):
         task.override(Override((self._name,), _script(value), f"Task.{self._name}"))
 
 
+class _Section(dict[str, Any]):
+    """A mapping of a task's. Setting a key changes the task."""
+
+    def __init__(self, values: Mapping[str, Any], change: Callable[[Mapping[str, Any]], object]) -> None:
+        super().__init__(values)
+        self._change = change
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self.update({key: value})
+
+    def update(self, *values: Any, **named: Any) -> None:
+        changes = dict(*values, **named)
+        self._change(changes)
+        super().update(changes)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
 class Task:
     name = _Key[str | None]()
     setup = _Key[str | None]()
     run = _Key[str | None]()
     num_nodes = _Key[int]()
     workdir = _Key[Any]()
+    event_callback = _Key[str | None]()
     # Set by `optimize`.
     best_resources: Resources | None = None
 
@@ -112,25 +132,38 @@ class Task:
         return task
 
     def to_yaml_config(self, *, reveal_secrets: bool = False) -> dict[str, Any]:
-        return self.resolved.task.as_written(reveal_secrets=reveal_secrets)
+        """Variables are left as written. Secrets' values are null unless they are asked for."""
+        return self.resolved.task.as_written(reveal_secrets=reveal_secrets) | copy.deepcopy(
+            self.resolved.unfilled
+        )
 
     @property
     def envs(self) -> dict[str, str | None]:
-        return dict(self.resolved.task.envs)
+        return _Section(self.resolved.task.envs, self.update_envs)
 
     @property
     def secrets(self) -> dict[str, SecretStr | None]:
-        return dict(self.resolved.task.secrets)
+        return _Section(self.resolved.task.secrets, self.update_secrets)
+
+    @property
+    def envs_and_secrets(self) -> dict[str, str | None]:
+        return self.envs | {name: plain(secret) for name, secret in self.secrets.items()}
 
     @property
     def file_mounts(self) -> dict[str, str]:
-        return {
-            path: source for path, source in self.resolved.task.file_mounts.items() if isinstance(source, str)
-        }
+        mounts = self.resolved.task.file_mounts or self.resolved.unfilled.get("file_mounts", {})
+        return _Section(
+            {path: source for path, source in mounts.items() if isinstance(source, str)},
+            self.update_file_mounts,
+        )
 
     @property
     def resources(self) -> set[Resources] | list[Resources]:
         return alternatives_of(self.resolved.task.resources)
+
+    @resources.setter
+    def resources(self, resources: Resources | set[Resources] | Sequence[Resources]) -> None:
+        self.set_resources(resources)
 
     def set_resources(self, resources: Resources | set[Resources] | Sequence[Resources]) -> Self:
         """A set means any of them, and a list means in this order."""
@@ -156,6 +189,10 @@ class Task:
         """Replaces the buckets, and leaves the copies."""
         buckets = {path: storage.to_yaml_config() for path, storage in (storage_mounts or {}).items()}
         return self._replace_mounts(buckets, keep=str, source="set_storage_mounts")
+
+    def update_storage_mounts(self, storage_mounts: Mapping[str, Storage]) -> Self:
+        buckets = {path: storage.to_yaml_config() for path, storage in storage_mounts.items()}
+        return self.override(*_each("file_mounts", buckets, "update_storage_mounts"))
 
     def set_inputs(self, inputs: str, estimated_size_gigabytes: float) -> Self:
         return self.override(Override(("inputs",), {inputs: estimated_size_gigabytes}, "set_inputs"))

@@ -54,10 +54,6 @@ class Home:
         """Where there is no config of ours, SkyPilot's is read."""
         return [self.config, Path.home() / ".sky/config.yaml"]
 
-    def user_configs(self) -> list[Path]:
-        ours, skypilots = self.server_configs()
-        return [ours, Path(os.environ.get("SKYPILOT_GLOBAL_CONFIG") or skypilots)]
-
     def log(self, process: str) -> Path:
         return self.folder("logs") / f"{process}.log"
 

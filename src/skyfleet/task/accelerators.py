@@ -25,10 +25,20 @@ DEVICES = {
     "intel": {"Gaudi HL-205": 32},
 }
 # CUDA does not see these.
-NOT_GPUS = ("Inferentia", "Inferentia2", "Trainium", "Trainium2")
+NOT_GPUS = (
+    "Inferentia",
+    "Inferentia2",
+    "Trainium",
+    "Trainium2",
+    "Qualcomm AI100",
+    "Virtex UltraScale (VU9P)",
+)
+
+# Sold only on ARM hosts, so a request for an amount of memory does not mean them.
+ON_ARM = ("T4g", "GH200")
 
 _SPELLINGS = {name.upper(): name for names in (*DEVICES.values(), NOT_GPUS) for name in names}
-_BY_MEMORY = re.compile(r"(?:([a-z]+):)?(\d+\.?\d*\s*[mgt]b\+?)(?::(.+))?", re.IGNORECASE)
+_BY_MEMORY = re.compile(r"(?:([a-z]+):)?([\d.]{1,20} ?[mgt]b\+?)(?::(.+))?", re.IGNORECASE)
 
 
 def canonical(name: str) -> str:
@@ -50,7 +60,7 @@ def memory_gb(name: str) -> int | None:
 def parse(text: str) -> tuple[str, float]:
     name, has_count, count = (part.strip() for part in text.partition(":"))
     try:
-        if name.upper() in _SPELLINGS or re.fullmatch(r"[\w.${}-]+", name, re.ASCII):
+        if name.upper() in _SPELLINGS or re.fullmatch(r"(?!\d+$)[\w.${}-]{1,100}", name, re.ASCII):
             return canonical(name), units.parse_count(count) if has_count else 1
     except ValueError:
         pass
@@ -65,7 +75,9 @@ def alternatives(value: object) -> list[str]:
         value = [name if count is None else f"{name}:{count}" for name, count in value.items()]
     if isinstance(value, list):
         return [choice for item in value for choice in alternatives(item)]
-    return _with_memory(str(value)) or [str(value)]
+    if not isinstance(value, str):
+        raise ValueError("must name an accelerator, such as A100:8")
+    return _with_memory(value) or [value]
 
 
 def _with_memory(text: str) -> list[str] | None:
@@ -74,7 +86,12 @@ def _with_memory(text: str) -> list[str] | None:
         return None
     wanted = units.parse_memory(match[2])
     makers = [devices for maker, devices in DEVICES.items() if (match[1] or maker).lower() == maker]
-    names = [name for devices in makers for name, size in devices.items() if wanted.is_met_by(size)]
+    names = [
+        name
+        for devices in makers
+        for name, size in devices.items()
+        if wanted.is_met_by(size) and name not in ON_ARM
+    ]
     if not names:
         raise ValueError(f"no known accelerator matches {text!r}; add + for at least that much memory")
     return [f"{name}:{match[3] or 1}" for name in names]

@@ -15,11 +15,20 @@ Value = TypeVar("Value")
 def respell(section: dict[str, Any], at: KeyPath = ()) -> dict[str, Any]:
     """One level, not the entries of its lists. Nulls stay: in an entry they clear the outer value."""
     section = dict(section)
+    for other, keys in {"gpus": ["accelerators"], "infra": ["cloud", "region", "zone"]}.items():
+        if other in section and section[other] is None:
+            section = dict.fromkeys(keys) | section
     if (gpus := section.pop("gpus", None)) is not None:
         if section.get("accelerators") is not None:
             raise KeyedError((*at, "gpus"), "says the same as accelerators; keep one")
         section["accelerators"] = gpus
+    if str(section.get("accelerators")).lower() == "none" and "accelerators" in section:
+        section["accelerators"] = None
     if (place := section.pop("infra", None)) is not None:
+        if not isinstance(place, str):
+            raise KeyedError(
+                (*at, "infra"), "must be one place, such as aws/us-east-1; for a choice, use any_of"
+            )
         if any(section.get(key) is not None for key in ("cloud", "region", "zone")):
             raise KeyedError((*at, "infra"), "says the same as cloud, region and zone; keep one")
         section |= _at((*at, "infra"), infra.split, str(place))
@@ -72,6 +81,9 @@ def _entry(entry: object, at: KeyPath) -> dict[str, Any]:
 
 def _over(outer: dict[str, Any], entry: dict[str, Any]) -> dict[str, Any]:
     merged = outer | entry
+    if entry.get("cloud") and not outer.get("cloud"):
+        # The entry adds the cloud to an outer region or zone, and does not replace them.
+        merged |= {key: outer.get(key) for key in ("region", "zone") if entry.get(key) is None}
     if isinstance(outer.get("labels"), dict) and isinstance(entry.get("labels"), dict):
         merged["labels"] = outer["labels"] | entry["labels"]
     return without_nulls(merged)

@@ -50,6 +50,12 @@ def parse_documents(content: bytes, name: str) -> list[Document]:
         return [document for document in _Loader(content, name).documents() if document.data is not None]
     except yaml.MarkedYAMLError as error:
         raise TaskError([_syntax_problem(name, error)]) from None
+    except TaskError:
+        raise
+    except (ValueError, OverflowError):  # what PyYAML raises for an escape such as \UDEADBEEF
+        raise TaskError(
+            [Problem(name, (), "has a \\ escape that is no character; use single quotes")]
+        ) from None
     except yaml.reader.ReaderError as error:
         line = content.count(b"\n", 0, error.position) + 1
         message = "has a character that YAML cannot hold; save the file as UTF-8 text"
@@ -61,7 +67,7 @@ def _syntax_problem(name: str, error: yaml.MarkedYAMLError) -> Problem:
     problem = error.problem or "invalid YAML"
     mark = error.problem_mark
     if "'\\t'" in problem:
-        advice = "indent with spaces, not tabs"
+        advice = "YAML allows no tab here; use spaces"
     elif "alias" in problem or "the tag" in problem:
         problem, advice = (
             "YAML gives a meaning to = alone, and to a leading * or !",
@@ -118,7 +124,7 @@ class _Loader(yaml.SafeLoader):
             return [self._value(item, (*path, i), lines, depth + 1) for i, item in enumerate(node.value)]
         try:
             return self._as_meant(self.construct_object(node), node.value, path)
-        except (ValueError, KeyError, AttributeError):  # what PyYAML raises for, say, the date 2024-13-45
+        except (ValueError, LookupError, AttributeError):  # what PyYAML raises for, say, the date 2024-13-45
             raise self._error(node.start_mark.line, path, "YAML cannot read this value; quote it") from None
 
     def _as_meant(self, value: Any, written: str, path: KeyPath) -> Any:
@@ -128,7 +134,8 @@ class _Loader(yaml.SafeLoader):
         if path[:1] in (("envs",), ("secrets",)):
             self._altered.append(path)
             return value  # as SkyPilot does, since scripts may count on it
-        return value if isinstance(value, bool) or not _FOREIGN.isdisjoint(path) else written
+        is_switch = isinstance(value, bool) and "labels" not in path and path[-1:] != ("name",)
+        return value if is_switch or not _FOREIGN.isdisjoint(path) else written
 
     def _mapping(self, node: yaml.MappingNode, path: KeyPath, lines: dict[KeyPath, int], depth: int) -> Any:
         merged: dict[str, Any] = {}

@@ -84,7 +84,8 @@ Text = Annotated[str, AfterValidator(storable)]
 Word = Annotated[str, _any_scalar]
 Secret = Annotated[SecretStr, _any_scalar]
 # bash would take a carriage return for part of the command.
-Script = Annotated[Text, AfterValidator(lambda script: re.sub("\r+\n", "\n", script))]
+Script = Annotated[Text, AfterValidator(lambda script: re.sub("(?<!\r)\r+\n", "\n", script))]
+Whole = Annotated[int, BeforeValidator(_not_a_switch)]
 Count = Annotated[int, Field(ge=0, le=2**31 - 1), BeforeValidator(_not_a_switch)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(_not_a_switch)]
 TaskName = Annotated[

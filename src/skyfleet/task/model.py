@@ -9,7 +9,9 @@ from pydantic import (
     SecretStr,
     SerializationInfo,
     Tag,
+    ValidatorFunctionWrapHandler,
     field_serializer,
+    field_validator,
     model_validator,
 )
 
@@ -18,7 +20,7 @@ from skyfleet.task.overrides import TaskConfig
 from skyfleet.task.problems import KeyedError
 from skyfleet.task.resources import ResourceChoices
 from skyfleet.task.service import Pool, Service
-from skyfleet.task.storage import WORKDIR, MountPath, Source, Storage, VolumeMount, VolumePath
+from skyfleet.task.storage import WORKDIR, MountPath, Source, Storage, VolumeMount, VolumePath, mount_path
 
 MAX_NODES = 1024
 REVEAL_SECRETS = {"reveal_secrets": True}
@@ -67,10 +69,10 @@ class _Common(Model):
     outputs: Transfer = {}
 
     @field_serializer("secrets", when_used="json", check_fields=False)
-    def _masked_unless_asked(
+    def _left_out_unless_asked(
         self, secrets: Mapping[str, SecretStr | None], info: SerializationInfo
     ) -> dict[str, Any]:
-        show = SecretStr.get_secret_value if info.context == REVEAL_SECRETS else lambda _: "****"
+        show = SecretStr.get_secret_value if info.context == REVEAL_SECRETS else lambda _: None
         return {name: None if value is None else show(value) for name, value in secrets.items()}
 
 
@@ -102,6 +104,16 @@ class Task(_Common):
     config: TaskConfig | None = None
     event_callback: Script | None = None
     api_server_access: bool = True
+
+    @field_validator("file_mounts", mode="wrap")
+    @classmethod
+    def _one_mount_to_a_path(cls, written: Any, parse: ValidatorFunctionWrapHandler) -> Any:
+        mounts = parse(written)
+        if len(mounts) < len(written):
+            paths = [mount_path(path) for path in written]
+            again = next(path for index, path in enumerate(written) if paths[index] in paths[:index])
+            raise KeyedError((again,), "is the same path as a mount above it; keep one")
+        return mounts
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

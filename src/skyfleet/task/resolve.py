@@ -12,6 +12,7 @@ from skyfleet.task import alternatives, infra, spellings
 from skyfleet.task.document import Document
 from skyfleet.task.explain import explain
 from skyfleet.task.model import Task
+from skyfleet.task.places import Places
 from skyfleet.task.problems import KeyedError, KeyPath, Problem, TaskError
 from skyfleet.task.storage import Storage
 from skyfleet.task.substitution import SECTIONS, mentions, substitute
@@ -28,7 +29,7 @@ _FREE_FORM = (
     "any_of",
     "ordered",
 )
-_WRITTEN_AS = {"cloud": "infra", "region": "infra", "zone": "infra", "accelerators": "gpus"}
+MAX_PROBLEMS = 30
 
 
 @dataclass(frozen=True)
@@ -40,33 +41,13 @@ class Override:
     source: str
 
 
-@dataclass
-class Places:
-    """Finds where a key of the resolved task was written."""
-
-    document: Document
-    flags: dict[KeyPath, str] = field(default_factory=dict)
-
-    def problem(self, key: KeyPath, message: str) -> Problem:
-        in_list = key[:1] == ("resources",) and len(key) > 3 and key[1] in alternatives.LISTS
-        outer = ("resources", *key[3:]) if in_list else key
-        for length in range(len(outer), 0, -1):
-            if outer[:length] in self.flags:
-                return Problem(self.flags[outer[:length]], outer, message)
-        for candidate in [key[:4], outer[:2]] if key[:1] == ("resources",) else ():
-            respelled = (*candidate[:-1], _WRITTEN_AS.get(str(candidate[-1]), ""))
-            if candidate in self.document.lines:
-                return self.document.problem(key if candidate == key[:4] else outer, message)
-            if respelled in self.document.lines:
-                return self.document.problem(respelled, message)
-        return self.document.problem(outer, message)
-
-
 @dataclass(frozen=True)
 class Resolved:
     task: Task
     warnings: list[Problem]
     places: Places
+    # The sections that take variables, before those are filled in.
+    unfilled: dict[str, Any] = field(repr=False)
 
     def problem(self, key: KeyPath, message: str) -> Problem:
         return self.places.problem(key, message)
@@ -87,20 +68,22 @@ def resolve(document: Document, overrides: Sequence[Override] = ()) -> Resolved:
         for override in overrides:
             _apply(data, override, places)
         _drop_nulls(data)
-        notices += _secrets_beat_envs(data)
+        notices += _settle_secrets(data, places)
+        unfilled = {section: data[section] for section in SECTIONS if section in data}
         substitute(data)
     except KeyedError as error:
         raise TaskError([places.problem(error.key, error.message)]) from None
     task = _validate(data, places)
     unquoted = "YAML does not read this as it is written; quote it to keep it so"
     notices += [(key, unquoted) for key in document.altered if key not in places.flags]
-    return Resolved(task, [places.problem(*notice) for notice in (*notices, *_doubts(task))], places)
+    warnings = [places.problem(*notice) for notice in (*notices, *_doubts(task))]
+    return Resolved(task, warnings[:MAX_PROBLEMS], places, unfilled)
 
 
 def _apply(data: dict[str, Any], override: Override, places: Places) -> None:
     section, *inner = override.key
     if section != "resources" or not inner:
-        _set(data, override.key, override.value)
+        _set(data, override.key, copy.deepcopy(override.value))
         places.flags[override.key] = override.source
         return
     if len(inner) > 1:
@@ -158,19 +141,26 @@ def _drop_nulls(value: Any) -> None:
             _drop_nulls(item)
 
 
-def _secrets_beat_envs(data: dict[str, Any]) -> Iterator[spellings.Notice]:
-    """`envs: {TOKEN: ""}` with `--secret TOKEN` is a common way to declare one."""
-    envs, secrets = data.get("envs"), data.get("secrets")
-    for name in (
-        sorted(envs.keys() & secrets.keys()) if isinstance(envs, dict) and isinstance(secrets, dict) else ()
-    ):
-        if data["envs"][name] is None and data["secrets"][name] is None:
+def _settle_secrets(data: dict[str, Any], places: Places) -> Iterator[spellings.Notice]:
+    """A name that is anywhere a secret is one, since `envs: {TOKEN: ""}` with `--secret TOKEN` is common."""
+    envs: dict[str, Any] = data["envs"] if isinstance(data.get("envs"), dict) else {}
+    secrets: dict[str, Any] = data["secrets"] if isinstance(data.get("secrets"), dict) else {}
+    for name in sorted(envs.keys() & secrets.keys()):
+        if envs[name] is None and secrets[name] is None:
             continue  # either flag will do
-        value = data["envs"].pop(name)
-        if data["secrets"][name] is None:
-            data["secrets"][name] = value
+        value = envs.pop(name)
+        if secrets[name] is None or (
+            ("envs", name) in places.flags and ("secrets", name) not in places.flags
+        ):
+            secrets[name] = value
         elif value not in (None, ""):
             yield ("envs", name), "is in secrets too, and that value is used"
+    given = {name: str(value) for name, value in secrets.items() if value is not None}
+    places.secrets = sorted(given.values(), key=len, reverse=True)
+    if isinstance(stored := data.get("managed_secrets"), list):
+        data["managed_secrets"] = [
+            item for item in stored if not (isinstance(item, str) and item.split(".")[-1] in given)
+        ]
 
 
 def _validate(data: dict[str, Any], places: Places) -> Task:
@@ -193,7 +183,7 @@ def _validate(data: dict[str, Any], places: Places) -> Task:
     ]
     if not wrong:
         return _validate({key: value for key, value in data.items() if key not in deferred}, places)
-    problems = [places.problem(*explain(Task, item)) for item in wrong]
+    problems = [places.problem(*explain(Task, item)) for item in wrong[:MAX_PROBLEMS]]
     # A union gives an error for each of its forms, and a default one for each alternative that takes it.
     by_key = {(problem.place, problem.key): problem for problem in reversed(problems)}
     inner = {key[:length] for _, key in by_key for length in range(1, len(key))}

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from skyfleet.task import accelerators, alternatives, infra, units
-from skyfleet.task.fields import Count, Model, Positive, Word, any_case, as_list, spelled
+from skyfleet.task.fields import Count, Model, Positive, Whole, Word, any_case, as_list, spelled
 from skyfleet.task.storage import AttachedDisk, DiskTier
 
 MAX_IDLE_MINUTES = 10 * 365 * 24 * 60
@@ -47,7 +47,10 @@ def _local_disk(value: object) -> str:
 
 
 def _images(value: object) -> object:
-    return value if isinstance(value, dict) else {infra.ANY: value}
+    by_region = value if isinstance(value, dict) else {infra.ANY: value}
+    return {
+        infra.ANY if region in ("null", "~", "None") else region: image for region, image in by_region.items()
+    }
 
 
 class Resources(Model):
@@ -79,7 +82,7 @@ class Resources(Model):
         None, description="False turns a cluster's autostop off."
     )
     job_recovery: JobRecovery | None = None
-    priority: int = Field(0, ge=-1000, le=1000)
+    priority: Whole = Field(0, ge=-1000, le=1000)
     priority_class: Word | None = None
 
     @model_validator(mode="before")

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from skyfleet.task.fields import Count, Model, Positive, Text, Word, any_case, matching, spelled
+from skyfleet.task.fields import Count, Model, Positive, Text, Whole, Word, any_case, matching, spelled
 from skyfleet.task.problems import KeyedError
 from skyfleet.task.units import MAX_PORT
 
@@ -83,7 +83,7 @@ class Service(Model):
     load_balancing_policy: Annotated[
         str, any_case("least_load", "round_robin", "instance_aware_least_load")
     ] = "least_load"
-    ports: int | None = Field(None, ge=1, le=MAX_PORT)
+    ports: Whole | None = Field(None, ge=1, le=MAX_PORT)
     load_balancer: LoadBalancer | None = None
     tls: Tls | None = None
 

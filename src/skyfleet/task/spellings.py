@@ -85,6 +85,10 @@ def _autostop_hook(task: dict[str, Any], autostop: dict[str, Any], at: KeyPath) 
     run, timeout = autostop.pop("hook", None), autostop.pop("hook_timeout", None)
     config = task["config"] = task.get("config") or ({} if run else None)
     if run and isinstance(config, dict) and isinstance(hooks := config.get("hooks") or [], list):
-        hook = {"run": run, "events": ["down" if autostop.get("down") else "stop"], "timeout": timeout}
+        hook = {
+            "run": run,
+            "events": ["down" if str(autostop.get("down")).lower() in ("true", "yes", "on", "1") else "stop"],
+            "timeout": timeout,
+        }
         config["hooks"] = hooks if hook in hooks else [*hooks, hook]
         yield (*at, "hook"), "is an old spelling; write it under config.hooks"

@@ -19,7 +19,7 @@ def scheme_of(source: str) -> str | None:
     return match[1].lower() if match else None
 
 
-def _mount_path(path: str) -> str:
+def mount_path(path: str) -> str:
     if not path or ".." in path.split("/"):
         raise ValueError("a mount's path cannot be empty or contain '..'")
     if scheme_of(path) or re.match(r"~[^/]", path):
@@ -37,7 +37,7 @@ def _known_scheme(source: str) -> str:
     return source
 
 
-MountPath = Annotated[Text, AfterValidator(_mount_path)]
+MountPath = Annotated[Text, AfterValidator(mount_path)]
 Source = Annotated[Text, AfterValidator(_known_scheme)]
 DiskTier = Annotated[str, any_case("low", "medium", "high", "ultra", "best")]
 Size = Annotated[int, spelled(units.parse_whole_gb)]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 MAX_PORT = 65535
 
-_NUMBER = r"((?:\d+\.?\d*|\.\d+)(?:e-\d+)?)"
+_NUMBER = r"((?:\d{1,20}(?:\.\d{0,30})?|\.\d{1,30})(?:e-\d{1,3})?)"
 _GB_PER_UNIT = {"k": 2.0**-20, "m": 2.0**-10, "g": 1.0, "t": 2.0**10, "p": 2.0**20}
 _MINUTES_PER_UNIT = {"": 1, "m": 1, "h": 60, "d": 24 * 60, "w": 7 * 24 * 60}
 
@@ -40,21 +40,21 @@ def parse_cpus(text: object) -> Amount:
 
 def parse_memory(text: object) -> Amount:
     """In GB, where every unit is binary. A bare 0 is Slurm's way to ask for all of it."""
-    match = re.fullmatch(rf"{_NUMBER}\s*(?:(x)|(?:([kmgtp])(?:b|ib?))?\s*(\+)?)", str(text).strip().lower())
+    match = re.fullmatch(rf"{_NUMBER} ?(?:(x)|(?:([kmgtp])(?:b|ib?))? ?(\+)?)", str(text).strip().lower())
     if match and (_is_amount(value := float(match[1]) * _GB_PER_UNIT[match[3] or "g"]) or match[0] == "0"):
         return Amount(value, at_least=bool(match[4]), per_cpu=bool(match[2]))
     raise ValueError(f"{text!r} is not an amount of memory; write 16, 16+, 512MB, 32GB+ or 4x (GB per CPU)")
 
 
 def parse_minutes(text: object) -> int:
-    match = re.fullmatch(r"(\d+)\s*([mhdw]?)", str(text).strip().lower())
+    match = re.fullmatch(r"(\d{1,20})\s*([mhdw]?)", str(text).strip().lower())
     if not match:
         raise ValueError(f"{text!r} is not a time; write whole minutes, or 10m, 2h, 1d or 1w")
     return int(match[1]) * _MINUTES_PER_UNIT[match[2]]
 
 
 def parse_seconds(text: object) -> int:
-    match = re.fullmatch(r"(\d+)\s*([smhdw]?)", str(text).strip().lower())
+    match = re.fullmatch(r"(\d{1,20})\s*([smhdw]?)", str(text).strip().lower())
     if not match:
         raise ValueError(f"{text!r} is not a time; write whole seconds, or 30s, 5m or 1h")
     return int(match[1]) * (1 if match[2] in ("", "s") else 60 * _MINUTES_PER_UNIT[match[2]])
@@ -88,7 +88,7 @@ def parse_ports(value: object) -> list[str]:
     spans: list[list[int]] = []
     for item in value if isinstance(value, list) else [value]:
         for part in str(item).split(","):
-            match = re.fullmatch(r"\s*(\d{1,5})\s*(?:-\s*(\d{1,5})\s*)?", part)
+            match = re.fullmatch(r"(\d{1,5}) ?(?:- ?(\d{1,5}))?", part.strip())
             if not match or not 1 <= int(match[1]) <= int(match[2] or match[1]) <= MAX_PORT:
                 raise ValueError(f"{item!r} is not a port; write 8080 or 10000-10010, up to {MAX_PORT}")
             spans.append([int(match[1]), int(match[2] or match[1])])

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import psutil
 
 from skyfleet.errors import TransientError
-from skyfleet.placement.search import NoOfferError
+from skyfleet.placement.fit import NoOfferError
 
 PROBE_SECONDS = 20
 LOOPBACK = "127.0.0.1"

@@ -13,7 +13,7 @@ import tenacity
 from skyfleet.errors import TransientError
 from skyfleet.lifecycle.reports import Node
 from skyfleet.placement.choice import LOCAL, is_within, memory_gb
-from skyfleet.placement.search import NoOfferError
+from skyfleet.placement.fit import NoOfferError
 from skyfleet.providers.errors import DeniedError, OutOfCapacityError
 from skyfleet.providers.local import machine
 from skyfleet.providers.local.node import SHORT_ID, LocalNode, kill_processes
