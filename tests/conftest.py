@@ -28,10 +28,10 @@ def postgres(tmp_path_factory):
 @pytest.fixture(scope="session")
 def running_fleet(tmp_path_factory, postgres):
     @contextlib.contextmanager
-    def run(services=SERVICES, environment=None, **settings):
+    def run(environment=None, postgres=postgres, **settings):
         with contextlib.closing(Fleet(tmp_path_factory.mktemp("fleet"), postgres, **settings)) as fleet:
             fleet.environment |= environment or {}
-            fleet.start(*services)
+            fleet.start(*SERVICES)
             yield fleet
 
     return run

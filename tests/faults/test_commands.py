@@ -101,13 +101,13 @@ def test_a_launch_is_accepted_while_redis_is_down_and_runs_when_it_is_back(fleet
     assert_launched_once(fleet, name, runs, request)
 
 
-def test_postgres_restarted_in_mid_launch(fleet, postgres, name, runs):
+def test_postgres_restarted_in_mid_launch(fleet, own_postgres, name, runs):
     with fleet.pause_before("await_agents") as reached:
         request = launch(fleet, name, runs)
         reached()
-        postgres.stop()
+        own_postgres.stop()
     assert fleet.http.get("/healthz").status_code == 503
-    postgres.start()
+    own_postgres.start()
     assert_launched_once(fleet, name, runs, request)
 
 

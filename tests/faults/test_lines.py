@@ -199,3 +199,18 @@ def test_a_cancelled_exec_reaches_an_agent_that_was_away(fleet, name):
     init.resume()
 
     assert fleet.logs(name, 1)[0].status == "CANCELLED"
+
+
+def test_an_agent_of_another_protocol_version_is_named_and_given_no_job(fleet, name, tmp_path, monkeypatch):
+    later_agent = "import skyfleet_proto.conventions as conventions; conventions.PROTOCOL_VERSION = 99"
+    (tmp_path / "sitecustomize.py").write_text(later_agent)
+    fleet.kill("provisioner")
+    with monkeypatch.context() as patch:  # local nodes inherit the provisioner's PYTHONPATH
+        patch.setitem(fleet.environment, "PYTHONPATH", str(tmp_path))
+        fleet.start("provisioner")
+    with fleet.cli.spawn("launch", "-y", "-c", name, "true") as launch:
+        eventually(lambda: b"its agent speaks protocol 99, and this server 1" in launch.stderr.readline())
+        assert fleet.client.jobs(name) == []
+        fleet.do("down", name)
+    fleet.kill("provisioner")
+    fleet.assert_nothing_left(name)

@@ -119,10 +119,7 @@ def fitting(cluster: Cluster, task: TaskSpec, *, accelerators_only: bool = False
 def _rank(sellers: Sellers, task: TaskSpec) -> optimizer.Ranking:
     ranking = optimizer.rank(task, sellers.for_resources)
     if not ranking.streams:
-        # A provider that is not enabled is all there is to say, and no matter of fit.
-        heading = (
-            [] if all(reason.endswith(".") for reason in ranking.ruled_out) else ["Nothing fits this task."]
-        )
+        heading = ["Nothing fits this task."] if ranking.asked_a_seller else []
         raise ResourcesUnavailableError("\n  ".join(heading + ranking.ruled_out))
     return ranking
 

@@ -15,6 +15,7 @@ from skyfleet_provisioner import binding, placing
 
 BOOT_CHECK_SECONDS = 1
 BOOT_CHECKS = 300
+QUIET_BOOT_CHECKS = 5
 
 
 def provision(work: Work) -> Outcome:
@@ -38,6 +39,8 @@ def await_agents(work: Work) -> Outcome:
         raise SkyfleetError(f"Cluster {cluster.name} did not come up: {health.reason}.")
     if not launching:
         raise TransientError(f"cluster {cluster.name} is not up: {health.reason}")
+    if work.command.tries >= QUIET_BOOT_CHECKS:
+        work.say(f"Not up yet: {health.reason}.")
     return Again(BOOT_CHECK_SECONDS)
 
 

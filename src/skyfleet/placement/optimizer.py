@@ -48,6 +48,8 @@ class Ranking:
     # One for each alternative and seller that has any offer, each in order.
     streams: list[Iterator[Choice]]
     ruled_out: list[str]
+    # False if every alternative named a place that cannot be used, so that fit never came into it.
+    asked_a_seller: bool
 
     def __iter__(self) -> Iterator[Choice]:
         """Best first. It is worked out as it is read, and can be read once."""
@@ -103,7 +105,7 @@ def rank(task: TaskSpec, sellers_for: Callable[[Resources], Iterable[Seller]]) -
             ruled_out.append(f"{name}: it has none of these accelerators")
         else:
             ruled_out.append(f"{name}{_which(resources) if len(candidates) > 1 else ''}: {refusal}")
-    return Ranking(streams, list(dict.fromkeys(ruled_out)))
+    return Ranking(streams, list(dict.fromkeys(ruled_out)), asked_a_seller=bool(streams or refusals))
 
 
 def runners_up(choices: Iterable[Choice], count: int, within: int = 2000) -> list[Choice]:
