@@ -3,8 +3,9 @@ BIN := .venv/bin
 UV := $(shell command -v uv || echo .tools/bin/uv)
 SYSTEM_PYTHON ?= /usr/bin/python3
 PROTO_OUT ?= proto
+KUBE_BED := tests/beds/kube-bed
 
-.PHONY: install engines demo test test-infra lint proto schema bench
+.PHONY: install engines demo test test-infra lint proto schema runtime-lock bench bench-kubernetes
 
 install: $(UV)
 	$(UV) sync --locked --quiet
@@ -25,15 +26,17 @@ engines: install
 	$(BIN)/python -m tests.beds.engines
 
 test: engines
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/infra
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/infra --ignore tests/kubernetes
 
-# Needs root. It runs the built wheel, installed outside the checkout where any user can read it.
+# Needs root. It runs the built wheel, installed outside the checkout where any user can read it, and
+# then a real Kubernetes.
 test-infra: engines
 	set -e; place=$$(mktemp -d); trap 'rm -rf "$$place"' EXIT; chmod 755 "$$place"; \
 	$(UV) build --quiet --wheel --out-dir "$$place"; \
 	$(UV) venv --quiet --python $(SYSTEM_PYTHON) "$$place/venv"; \
 	$(UV) pip install --quiet --link-mode copy --python "$$place/venv" "$$place"/*.whl; \
 	INSTALLED_SKYFLEET="$$place/venv/bin/skyfleet" $(BIN)/pytest tests/infra
+	trap '$(KUBE_BED) down' EXIT; $(KUBE_BED) down && $(KUBE_BED) up && $(KUBE_BED) run $(BIN)/pytest tests/kubernetes
 
 lint: install
 	$(BIN)/ruff check .
@@ -49,6 +52,13 @@ proto:
 schema:
 	$(BIN)/skyfleet validate --schema > docs/task.schema.json
 
+runtime-lock: install
+	$(BIN)/python -m skyfleet.bundle.lock > lock.json && mv lock.json src/skyfleet/bundle/
+
 bench: engines
 	$(BIN)/python -m benchmarks.standalone
 	$(BIN)/python -m benchmarks.placement
+
+bench-kubernetes: engines
+	trap '$(KUBE_BED) down' EXIT; $(KUBE_BED) down && benchmarks/peer-sky up && \
+	$(KUBE_BED) run $(BIN)/python -m benchmarks.kubernetes

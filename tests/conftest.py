@@ -15,6 +15,8 @@ os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+pytest.register_assert_rewrite("tests.contract")
+
 _names = itertools.count()
 
 

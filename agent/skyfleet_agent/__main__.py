@@ -1,6 +1,11 @@
-"""`python -m skyfleet_agent STATE_FOLDER`. Exit status 0 asks the node to power off."""
+"""`python -m skyfleet_agent STATE_FOLDER`. Exit status 0 asks the node to power off.
+
+SIGUSR2 says that the node is being preempted.
+"""
 
 import asyncio
+import os
+import signal
 import sys
 from pathlib import Path
 
@@ -10,24 +15,34 @@ import structlog
 from skyfleet_agent.layout import Layout
 from skyfleet_agent.service import AgentService
 from skyfleet_proto import agent_pb2, agent_pb2_grpc
-from skyfleet_proto.conventions import SERVER_OPTIONS
+from skyfleet_proto.conventions import SERVER_OPTIONS, address
 
 
-async def serve(state_folder: Path) -> None:
+async def serve(state_folder: Path) -> int:
     config = agent_pb2.AgentConfig.FromString((state_folder / "config.pb").read_bytes())
     credentials = grpc.ssl_server_credentials(
         [(config.key_pem, config.certificate_pem)], config.authority_pem, require_client_auth=True
     )
     server = grpc.aio.server(options=SERVER_OPTIONS)
-    server.add_secure_port(f"{config.ip}:{config.port}", credentials)
-    service = AgentService(config, Layout.prepare(state_folder, Path(config.home)))
+    # gRPC takes :: to mean every address of either family.
+    server.add_secure_port(address("::" if config.is_container else config.ip, config.port), credentials)
+    service = AgentService(config, Layout.prepare(state_folder, _home(config, state_folder)))
+    asyncio.get_running_loop().add_signal_handler(signal.SIGUSR2, service.notice_preemption)
     agent_pb2_grpc.add_AgentServicer_to_server(service, server)
     await server.start()
     structlog.get_logger().info("agent_started", node=config.node, address=f"{config.ip}:{config.port}")
     try:
-        await service.run_until_power_off()
+        return await service.run_until_power_off()
     finally:
         await server.stop(grace=0.2)
+
+
+def _home(config: agent_pb2.AgentConfig, state_folder: Path) -> Path:
+    """A container's user may have no home, or a read-only one."""
+    own = os.environ.get("HOME", "/")
+    return Path(
+        config.home or (own if own != "/" and os.access(own, os.W_OK) else state_folder.parent / "home")
+    )
 
 
 if __name__ == "__main__":
@@ -38,6 +53,8 @@ if __name__ == "__main__":
             structlog.processors.TimeStamper(fmt="iso"),
             structlog.processors.format_exc_info,
             structlog.processors.JSONRenderer(),
-        ]
+        ],
+        # Standard output is the jobs'.
+        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
     )
-    asyncio.run(serve(Path(sys.argv[1]).absolute()))
+    sys.exit(asyncio.run(serve(Path(sys.argv[1]).absolute())))

@@ -11,6 +11,7 @@ import os
 import re
 import shutil
 import stat
+import subprocess
 import tarfile
 import tempfile
 import threading
@@ -24,16 +25,12 @@ from skyfleet_proto.agent_pb2 import ArchiveChunk, Mount
 from skyfleet_proto.conventions import CHUNK_BYTES
 
 UNUSED_ARCHIVE_SECONDS = 3600
+SUDO_SECONDS = 30
 _KERNEL_FOLDERS = (Path("/proc"), Path("/sys"))
 
 
 class MountError(Exception):
     """The mount cannot be made as asked; trying again would not help."""
-
-
-def private_mounts(layout: Layout) -> list[str]:
-    paths: list[str] = json.loads(layout.private_mounts.read_text()) if layout.private_mounts.exists() else []
-    return paths
 
 
 class Files:
@@ -82,7 +79,7 @@ class Files:
         return self._layout.archives / digest
 
     def _unpack(self, mount: Mount) -> None:
-        base, path = self._locate(mount.path)
+        base, path = self._locate(mount)
         tree = _Tree(base)
         tree.make_folder(path.parent if mount.is_file else path)
         for digest in mount.archives:
@@ -91,14 +88,16 @@ class Files:
                 for member in archive:
                     tree.write(path if mount.is_file else path / _relative(member.name), member, archive)
 
-    def _locate(self, path: str) -> tuple[Path, PurePosixPath]:
+    def _locate(self, mount: Mount) -> tuple[Path, PurePosixPath]:
         """The folder that a mount may not leave, and the mount's path within it."""
+        path = mount.path
         if not path.startswith("/"):
             return self._layout.home, _relative(path.removeprefix("~").lstrip("/"))
         # The machine's own links count: /bin is /usr/bin for the job too.
         named = Path("/", _relative(path.lstrip("/")))
         real = named.parent.resolve() / named.name
         if not self._private_root:
+            real = self._made_writable(real, mount.is_file)
             return real.parent, PurePosixPath(real.name)
         if any(real.is_relative_to(folder) for folder in _KERNEL_FOLDERS):
             raise MountError(f"{path} belongs to the kernel; mount somewhere else")
@@ -106,11 +105,34 @@ class Files:
         if node.is_relative_to(real) or real.is_relative_to(node):
             raise MountError(f"a mount at {path} would hide the node's own folder; use a path under ~")
         with _staged(self._layout.state) as (file, staged):
-            file.write(json.dumps(sorted({*private_mounts(self._layout), str(real)})).encode())
+            file.write(json.dumps(sorted({*self._layout.mounted_privately(), str(real)})).encode())
             file.flush()
             staged.replace(self._layout.private_mounts)
         self._layout.private_root.mkdir(exist_ok=True)
         return self._layout.private_root, PurePosixPath(real.relative_to("/"))
+
+    def _made_writable(self, path: Path, is_file: bool) -> Path:
+        """Where the path is root's, sudo gives us the folder, or links the file to one of ours."""
+        nearest = next(folder for folder in (path, *path.parents)[is_file:] if folder.is_dir())
+        if os.access(nearest, os.W_OK):
+            return path
+        if not is_file:
+            _as_root(path, "install", "-d", "-o", str(os.getuid()), "-g", str(os.getgid()), path)
+            return path
+        ours = self._layout.private_root / path.relative_to("/")
+        _as_root(path, "mkdir", "-p", path.parent)
+        _as_root(path, "ln", "-sfT", ours, path)
+        ours.parent.mkdir(parents=True, exist_ok=True)
+        return ours
+
+
+def _as_root(path: Path, *command: str | Path) -> None:
+    try:
+        subprocess.run(["sudo", "-n", *command], capture_output=True, timeout=SUDO_SECONDS, check=True)
+    except (OSError, subprocess.SubprocessError):
+        raise MountError(
+            f"user {os.getuid()} cannot write {path}, even with sudo; mount it under ~ instead"
+        ) from None
 
 
 class _Tree:

@@ -93,6 +93,7 @@ class Gang:
                 copy.write(event.data)
         self._on_output()
         if event.HasField("exit_code"):
+            run.out_of_memory = event.out_of_memory
             self._record_exit(run, event.exit_code)
 
     def _record_exit(self, run: Run, exit_code: int) -> None:
@@ -101,9 +102,9 @@ class Gang:
         if exit_code == LOST:
             self.end(agent_pb2.FAILED_DRIVER, f"lost track of the job on {node}")
         elif exit_code and run.is_setup:
-            self.end(agent_pb2.FAILED_SETUP, f"setup exited with {_explained(exit_code)} on {node}")
+            self.end(agent_pb2.FAILED_SETUP, f"setup exited with {_explained(run)} on {node}")
         elif exit_code:
-            self.end(agent_pb2.FAILED, f"run exited with {_explained(exit_code)} on {node}")
+            self.end(agent_pb2.FAILED, f"run exited with {_explained(run)} on {node}")
         self._on_progress()
 
     async def _kill_when_ending(self) -> None:
@@ -126,6 +127,7 @@ class Gang:
                 await asyncio.sleep(RETRY_SECONDS)
 
 
-def _explained(exit_code: int) -> str:
-    killed_by = {128 + number: number.name for number in signal.Signals}.get(exit_code)
-    return f"{exit_code} ({killed_by})" if killed_by else str(exit_code)
+def _explained(run: Run) -> str:
+    killed_by = {128 + number: number.name for number in signal.Signals}.get(run.exit_code)
+    cause = "out of memory" if run.out_of_memory else killed_by
+    return f"{run.exit_code} ({cause})" if cause else str(run.exit_code)

@@ -1,6 +1,8 @@
 """How long the cluster has been idle, and when it should end itself."""
 
+import contextlib
 import time
+from collections.abc import Iterator
 
 from skyfleet_agent.changes import Changes, wait_at_most
 from skyfleet_agent.queue import JobQueue
@@ -16,6 +18,23 @@ class Idleness:
         self._changes = changes
         self._policy = AutostopRequest.FromString(state.fact("autostop"))
         self._touched_at = time.time()
+        self._sessions = 0
+
+    @property
+    def event(self) -> str:
+        return "down" if self._policy.down else "stop"
+
+    @contextlib.contextmanager
+    def session(self) -> Iterator[None]:
+        """A user is logged in, on any node."""
+        self._sessions += 1
+        self._changes.announce()
+        try:
+            yield
+        finally:
+            self._sessions -= 1
+            if not self._policy.ignore_sessions:
+                self.touch()
 
     def set_policy(self, policy: AutostopRequest) -> None:
         self._state.set_fact("autostop", policy.SerializeToString())
@@ -28,6 +47,8 @@ class Idleness:
 
     @property
     def idle_since(self) -> float | None:
+        if self._sessions and not self._policy.ignore_sessions:
+            return None
         if self._policy.ignore_jobs:
             return self._touched_at
         return None if self._queue.busy else max(self._touched_at, self._queue.last_finished_at)

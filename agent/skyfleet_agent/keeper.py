@@ -11,12 +11,12 @@ import json
 import os
 import select
 import signal
+import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import TypedDict
 
-from skyfleet_agent import private_root, process_tree
+from skyfleet_agent import container, process_tree, surroundings
 from skyfleet_agent.masking import Masker, forms_of
 
 TERM_GRACE_SECONDS = 5.0
@@ -48,14 +48,12 @@ unset __pair __pairs
 """
 
 
-class Order(TypedDict):
+class Order(surroundings.Surroundings):
     folder: str
     log: str
-    home: str
     envs: dict[str, str]
     masked: list[str]
-    private_root: str
-    private_mounts: list[str]
+    is_container: bool
 
 
 class Keeper:
@@ -77,6 +75,7 @@ class Keeper:
         self._wrote_at = 0.0
         self._kill_at: float | None = None
         self._finished = False
+        self._earlier_oom_kills = container.oom_kills()
 
     def start(self) -> None:
         try:
@@ -106,26 +105,22 @@ class Keeper:
             self._wait(0.05 if busy else None)
 
     def _spawn_shell(self) -> None:
-        if self._order["private_mounts"]:
-            mounts = [Path(path) for path in self._order["private_mounts"]]
-            private_root.enter(Path(self._order["private_root"]), mounts)
+        surroundings.enter(self._order)
         process_tree.adopt_orphans()
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("GRPC_")}
         values_out, values_in = os.pipe()
         output, output_in = os.pipe()
-        self._shell = os.posix_spawnp(
-            "bash",
-            ["bash", "--norc", "-i", "-c", PRELUDE, str(self._folder / "script.sh")],
-            {**environment, "HOME": self._order["home"]},
-            file_actions=[
-                (os.POSIX_SPAWN_DUP2, values_out, 0),
-                (os.POSIX_SPAWN_DUP2, output_in, 1),
-                # Until the prelude redirects it, bash only complains about having no terminal.
-                (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
-            ],
-            setsid=True,
-            setsigdef=[signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT],
+        for number in (signal.SIGINT, signal.SIGQUIT):
+            signal.signal(number, signal.SIG_DFL)  # the agent, a shell's background job, ignores them
+        # Kept, or its finalizer would reap the shell before we do.
+        self._process = subprocess.Popen(
+            ["bash", "--norc", "-i", "-c", PRELUDE, self._folder / "script.sh"],
+            stdin=values_out,
+            stdout=output_in,
+            # Until the prelude redirects it, bash only complains about having no terminal.
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
         )
+        self._shell = self._process.pid
         self._output = output
         os.close(values_out)
         os.close(output_in)
@@ -180,6 +175,12 @@ class Keeper:
         if self._exit_code == 0 and not (self._folder / "script.sh.reached").exists():
             self._write(b"skyfleet: ~/.bashrc ended or replaced the shell, so the script never ran\n")
             self._exit_code = 126
+        if (
+            self._order["is_container"]
+            and self._exit_code
+            and container.oom_kills() > self._earlier_oom_kills
+        ):
+            self._publish("out-of-memory", "yes")
         self._finished = True
         self._publish("exit", str(128 + signal.SIGKILL if self._exit_code is None else self._exit_code))
 
@@ -187,6 +188,8 @@ class Keeper:
         with contextlib.suppress(OSError):  # a full disk costs output, not the job
             os.write(self._log, data)
         self._ring()
+        if self._order["is_container"]:
+            container.echo(data)
 
     def _publish(self, name: str, text: str) -> None:
         # A link appears whole or not at all, and needs no free block on a full disk.

@@ -1,6 +1,7 @@
 """Where the agent keeps things on its node."""
 
 import contextlib
+import json
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,6 +45,16 @@ class Layout:
     @property
     def workdir(self) -> Path:
         return self.home / "sky_workdir"
+
+    def mounted_privately(self) -> list[str]:
+        paths: list[str] = json.loads(self.private_mounts.read_text()) if self.private_mounts.exists() else []
+        return paths
+
+    def build(self) -> str:
+        return (self.state / "build").read_text().strip()
+
+    def hook_log(self, event: str) -> Path:
+        return self.home / ".sky/hooks" / f"{event}.log"
 
     def log(self, job_id: int, stream: str) -> Path:
         return self.logs / f"job-{job_id}" / f"{stream}.log"

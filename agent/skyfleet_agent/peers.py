@@ -9,7 +9,7 @@ import grpc
 from skyfleet_agent.state import State
 from skyfleet_proto.agent_pb2 import AgentConfig, Empty, Member, Membership
 from skyfleet_proto.agent_pb2_grpc import AgentStub
-from skyfleet_proto.conventions import channel_options
+from skyfleet_proto.conventions import address, channel_options
 
 if TYPE_CHECKING:
     from skyfleet_proto.agent_pb2_grpc import AgentAsyncStub
@@ -50,7 +50,7 @@ class Peers:
         return self._stubs[node]
 
     def _connect(self) -> None:
-        wanted = {(node, f"{self.members[node].ip}:{self.members[node].port}") for node in self.workers}
+        wanted = {(node, address(self.members[node].ip, self.members[node].port)) for node in self.workers}
         for moved in self._attendants.keys() - wanted:
             self._attendants.pop(moved).cancel()
             self._answering.discard(moved)

@@ -11,13 +11,12 @@ import json
 import os
 import signal
 import subprocess
-import sys
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
+from skyfleet_agent import surroundings
 from skyfleet_agent.changes import wait_at_most
-from skyfleet_agent.files import private_mounts
 from skyfleet_agent.layout import Layout
 from skyfleet_proto.agent_pb2 import ExecuteRequest, KillRequest, RunEvent, RunId
 from skyfleet_proto.conventions import CHUNK_BYTES
@@ -27,14 +26,15 @@ KILLED = 128 + signal.SIGKILL
 
 
 class Runs:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, is_container: bool) -> None:
         self._layout = layout
+        self._is_container = is_container
         self._starting: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def execute(self, request: ExecuteRequest) -> AsyncIterator[RunEvent]:
+    async def execute(self, request: ExecuteRequest, log: Path | None = None) -> AsyncIterator[RunEvent]:
         folder = self._folder(request.run)
         # Shielded: a caller that hangs up must not release the lock around a half-started run.
-        await asyncio.shield(self._start_once(folder, None if request.attach_only else request))
+        await asyncio.shield(self._start_once(folder, None if request.attach_only else request, log))
         offset = request.offset
         was_alive = False
         with _listening(folder) as bell:
@@ -56,7 +56,11 @@ class Runs:
             # The keeper was killed under a live script, which would keep the GPUs we are about to free.
             with contextlib.suppress(OSError):
                 os.killpg(pid, signal.SIGKILL)
-        yield RunEvent(pid=pid, exit_code=LOST if exit_code is None else int(exit_code))
+        yield RunEvent(
+            pid=pid,
+            exit_code=LOST if exit_code is None else int(exit_code),
+            out_of_memory=_read(folder / "out-of-memory") is not None,
+        )
 
     async def kill(self, request: KillRequest) -> None:
         folder = self._folder(request.run)
@@ -70,7 +74,9 @@ class Runs:
     def _folder(self, run: RunId) -> Path:
         return self._layout.runs / f"{run.job_id}-{run.stream}"
 
-    async def _start_once(self, folder: Path, request: ExecuteRequest | None) -> None:
+    async def _start_once(
+        self, folder: Path, request: ExecuteRequest | None, log: Path | None = None
+    ) -> None:
         """With no request, a run that has not started is recorded as killed."""
         async with self._starting[folder]:
             if folder.exists():
@@ -80,24 +86,23 @@ class Runs:
             if request is None:
                 (folder / "exit").symlink_to(str(KILLED))
             else:
-                await asyncio.to_thread(self._start_keeper, folder, request)
+                await asyncio.to_thread(self._start_keeper, folder, request, log)
 
-    def _start_keeper(self, folder: Path, request: ExecuteRequest) -> None:
-        log = self._layout.prepare_log(request.run.job_id, request.run.stream)
+    def _start_keeper(self, folder: Path, request: ExecuteRequest, log: Path | None) -> None:
+        log = log or self._layout.prepare_log(request.run.job_id, request.run.stream)
         (folder / "script.sh").write_bytes(request.script.encode())
         order = {
             "folder": str(folder),
             "log": str(log),
-            "home": str(self._layout.home),
             "envs": dict(request.envs),
             "masked": list(request.masked),
-            "private_root": str(self._layout.private_root),
-            "private_mounts": private_mounts(self._layout),
+            "is_container": self._is_container,
+            **surroundings.of(self._layout),
         }
         bell = os.open(folder / "bell", os.O_RDWR | os.O_NONBLOCK)
         try:
             subprocess.run(
-                [sys.executable, "-P", "-m", "skyfleet_agent.keeper", str(bell)],
+                [*surroundings.PYTHON, "skyfleet_agent.keeper", str(bell)],
                 input=json.dumps(order).encode(),
                 pass_fds=[bell],
                 check=False,

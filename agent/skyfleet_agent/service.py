@@ -1,7 +1,9 @@
 """The agent's gRPC methods: who may call each, and which part does the work."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import contextlib
+import signal
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable
 from typing import Any
 
 import grpc
@@ -11,6 +13,7 @@ from skyfleet_agent import tunnel
 from skyfleet_agent.changes import Changes
 from skyfleet_agent.environment import node_name
 from skyfleet_agent.files import Files, MountError
+from skyfleet_agent.hooks import Hooks
 from skyfleet_agent.idleness import Idleness
 from skyfleet_agent.layout import Layout
 from skyfleet_agent.peers import Peers
@@ -30,7 +33,9 @@ from skyfleet_proto.conventions import (
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
-POWER_OFF_CALL_SECONDS = 5
+PEER_CALL_SECONDS = 5
+HOOK_WAIT_SECONDS = 1
+PREEMPTED = 128 + signal.SIGTERM
 TRANSFER_SECONDS = 3600
 
 log = structlog.get_logger()
@@ -42,26 +47,35 @@ class AgentService(AgentServicer):
         self._layout = layout
         self._state = State(layout.database)
         self._changes = Changes()
-        self._runs = Runs(layout)
+        self._runs = Runs(layout, config.is_container)
+        self._hooks = Hooks(layout, self._state, self._runs)
+        self._build = layout.build()
         self._files = Files(layout, config.private_root)
         self._peers = Peers(config, self._state, self._peers_changed)
         self._queue = JobQueue(layout, self._state, self._runs, self._peers, self._changes)
         self._idleness = Idleness(config, self._state, self._queue, self._changes)
         self._power_off = asyncio.Event()
+        self._preempted = asyncio.Event()
         if self._state.fact("boot_id") != config.boot_id.encode():
             self._queue.end_jobs_of_last_boot()
             self._state.set_fact("boot_id", config.boot_id.encode())
 
-    async def run_until_power_off(self) -> None:
+    def notice_preemption(self) -> None:
+        self._preempted.set()
+
+    async def run_until_power_off(self) -> int:
+        """Returns the agent's exit status."""
         async with asyncio.TaskGroup() as group:
             tasks = [
                 group.create_task(self._queue.run()),
                 group.create_task(self._power_off_when_abandoned()),
+                group.create_task(self._power_off_when_preempted()),
             ]
             await self._power_off.wait()
             for task in tasks:
                 task.cancel()
         self._runs.kill_all()
+        return PREEMPTED if self._preempted.is_set() else 0
 
     async def Describe(self, request: pb.Empty, context: Context) -> pb.Report:
         await self._admit(context, CONTROL_IDENTITY)
@@ -100,6 +114,27 @@ class AgentService(AgentServicer):
         await self._admit(context, CONTROL_IDENTITY)
         self._idleness.set_policy(request)
         return pb.Empty()
+
+    async def SetHooks(self, request: pb.Hooks, context: Context) -> pb.Empty:
+        await self._admit(context, CONTROL_IDENTITY, PEER_IDENTITY)
+        self._hooks.replace(request)
+        try:
+            await asyncio.gather(*self._tell_workers("SetHooks", request))
+        except grpc.aio.AioRpcError as error:
+            await context.abort(error.code(), error.details() or "")
+        return pb.Empty()
+
+    async def RunHooks(self, request: pb.HookRequest, context: Context) -> pb.HookOutcome:
+        await self._admit(context, CONTROL_IDENTITY)
+        running = self._hooks.start(request.event, request.command_id)
+        await asyncio.wait([running], timeout=HOOK_WAIT_SECONDS)
+        if not running.done():
+            return pb.HookOutcome()
+        # To a node, being terminated looks like a preemption.
+        self._hooks.forgo_preemption()
+        if request.event == "down":
+            await asyncio.gather(*self._tell_workers("SetHooks", pb.Hooks()), return_exceptions=True)
+        return running.result()
 
     async def Sync(self, request: pb.SyncRequest, context: Context) -> pb.SyncReply:
         await self._admit(context, CONTROL_IDENTITY, PEER_IDENTITY)
@@ -145,20 +180,22 @@ class AgentService(AgentServicer):
                 yield frame
 
         try:
+            replies: AsyncIterable[pb.TunnelFrame]
             if target.node == self._config.node:
-                async for frame in tunnel.relay(self._config.ip, target.port, all_frames()):
-                    yield frame
+                replies = tunnel.relay(self._config, self._layout, target, all_frames())
             elif target.node in self._peers.workers:
-                call = self._peers.stub(target.node).Tunnel(all_frames())
+                replies = call = self._peers.stub(target.node).Tunnel(all_frames())
                 context.add_done_callback(lambda _: call.cancel())  # type: ignore[arg-type]
-                async for frame in call:
-                    yield frame
             else:
                 await context.abort(grpc.StatusCode.NOT_FOUND, f"the cluster has no node {target.node}")
+            with self._idleness.session() if target.ssh else contextlib.nullcontext():
+                async for frame in replies:
+                    yield frame
         except grpc.aio.AioRpcError as error:
             await context.abort(error.code(), error.details() or "")
         except (OSError, OverflowError) as error:
-            message = f"port {target.port} on {node_name(target.node)}: {error}"
+            problem = "nothing listens there" if isinstance(error, ConnectionRefusedError) else error
+            message = f"port {target.port} on {node_name(target.node)}: {problem}"
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, message)
 
     async def Attend(self, request: pb.Empty, context: Context) -> AsyncIterator[pb.Empty]:
@@ -199,6 +236,7 @@ class AgentService(AgentServicer):
             silent_nodes=self._peers.silent,
             idle_since=self._idleness.idle_since,
             autostop_due=self._idleness.is_due,
+            build=self._build,
         )
 
     def _peers_changed(self) -> None:
@@ -214,9 +252,19 @@ class AgentService(AgentServicer):
     async def _power_off_when_abandoned(self) -> None:
         await self._idleness.wait_until_abandoned()
         log.info("powering_off", reason="autostop is due and the control plane has not acted")
-        calls = [
-            self._peers.stub(n).PowerOff(pb.Empty(), timeout=POWER_OFF_CALL_SECONDS)
-            for n in self._peers.workers
-        ]
-        await asyncio.gather(*calls, return_exceptions=True)
+        await self._hooks.start(self._idleness.event, self._config.boot_id)
+        await asyncio.gather(*self._tell_workers("PowerOff", pb.Empty()), return_exceptions=True)
         self._power_off.set()
+
+    async def _power_off_when_preempted(self) -> None:
+        await self._preempted.wait()
+        log.info("powering_off", reason="the node is being preempted")
+        await self._hooks.start("preemption", self._config.boot_id)
+        self._power_off.set()
+
+    def _tell_workers(self, method: str, request: object) -> list[Awaitable[object]]:
+        return [
+            getattr(self._peers.stub(node), method)(request, timeout=PEER_CALL_SECONDS)
+            for node in self._peers.workers
+            if not self._peers.members[node].lost
+        ]

@@ -1,19 +1,25 @@
-"""A byte stream to a port on this node."""
+"""A byte stream to a port on this node, or to an SSH server made for it."""
 
 import asyncio
 import contextlib
+import json
+import socket
+import subprocess
 from collections.abc import AsyncIterator
 
-from skyfleet_proto.agent_pb2 import TunnelFrame
+from skyfleet_agent import surroundings
+from skyfleet_agent.layout import Layout
+from skyfleet_proto.agent_pb2 import AgentConfig, TunnelFrame
 from skyfleet_proto.conventions import CHUNK_BYTES
 
+Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
-async def relay(ip: str, port: int, frames: AsyncIterator[TunnelFrame]) -> AsyncIterator[TunnelFrame]:
+
+async def relay(
+    config: AgentConfig, layout: Layout, target: TunnelFrame, frames: AsyncIterator[TunnelFrame]
+) -> AsyncIterator[TunnelFrame]:
     """Raises OSError if nothing listens. The end of `frames` half-closes the connection."""
-    try:
-        reader, writer = await asyncio.open_connection(ip, port)
-    except ConnectionRefusedError:
-        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    reader, writer = await (_start_ssh(config, layout) if target.ssh else _dial(config.ip, target.port))
 
     async def send() -> None:
         with contextlib.suppress(OSError):
@@ -25,8 +31,30 @@ async def relay(ip: str, port: int, frames: AsyncIterator[TunnelFrame]) -> Async
     sender = asyncio.create_task(send())
     try:
         yield TunnelFrame()
-        while data := await reader.read(CHUNK_BYTES):
-            yield TunnelFrame(data=data)
+        with contextlib.suppress(ConnectionError):
+            while data := await reader.read(CHUNK_BYTES):
+                yield TunnelFrame(data=data)
     finally:
         sender.cancel()
         writer.close()
+
+
+async def _dial(ip: str, port: int) -> Streams:
+    try:
+        return await asyncio.open_connection(ip, port)
+    except ConnectionRefusedError:
+        return await asyncio.open_connection("127.0.0.1", port)
+
+
+async def _start_ssh(config: AgentConfig, layout: Layout) -> Streams:
+    ours, theirs = socket.socketpair()
+    order = {"host_key": config.ssh_host_key.decode(), **surroundings.of(layout)}
+    with theirs:
+        await asyncio.to_thread(
+            subprocess.run,
+            [*surroundings.PYTHON, "skyfleet_agent.ssh", str(theirs.fileno())],
+            input=json.dumps(order).encode(),
+            stdout=subprocess.DEVNULL,
+            pass_fds=[theirs.fileno()],
+        )
+    return await asyncio.open_connection(sock=ours)

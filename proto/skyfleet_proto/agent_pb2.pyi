@@ -81,6 +81,8 @@ class AgentConfig(_message.Message):
     HOME_FIELD_NUMBER: _builtins.int
     BOOT_ID_FIELD_NUMBER: _builtins.int
     PRIVATE_ROOT_FIELD_NUMBER: _builtins.int
+    IS_CONTAINER_FIELD_NUMBER: _builtins.int
+    SSH_HOST_KEY_FIELD_NUMBER: _builtins.int
     server_name: _builtins.str
     authority_pem: _builtins.bytes
     certificate_pem: _builtins.bytes
@@ -93,10 +95,16 @@ class AgentConfig(_message.Message):
     ip: _builtins.str
     port: _builtins.int
     home: _builtins.str
+    """Empty: the user's own, if it can be written, or else a folder beside the state folder."""
     boot_id: _builtins.str
     """Changes when the node starts, but not when the agent restarts."""
     private_root: _builtins.bool
     """The node shares its file system with others, so absolute mounts go to a mount namespace."""
+    is_container: _builtins.bool
+    """The node is a container of its own: the agent listens on all of its addresses, copies jobs'
+    output to its log, and watches its memory limit.
+    """
+    ssh_host_key: _builtins.bytes
     def __init__(
         self,
         *,
@@ -112,10 +120,12 @@ class AgentConfig(_message.Message):
         home: _builtins.str = ...,
         boot_id: _builtins.str = ...,
         private_root: _builtins.bool = ...,
+        is_container: _builtins.bool = ...,
+        ssh_host_key: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["authority_pem", b"authority_pem", "autostop_patience_seconds", b"autostop_patience_seconds", "boot_id", b"boot_id", "certificate_pem", b"certificate_pem", "home", b"home", "ip", b"ip", "key_pem", b"key_pem", "node", b"node", "port", b"port", "private_root", b"private_root", "server_name", b"server_name", "unacknowledged_grace_seconds", b"unacknowledged_grace_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["authority_pem", b"authority_pem", "autostop_patience_seconds", b"autostop_patience_seconds", "boot_id", b"boot_id", "certificate_pem", b"certificate_pem", "home", b"home", "ip", b"ip", "is_container", b"is_container", "key_pem", b"key_pem", "node", b"node", "port", b"port", "private_root", b"private_root", "server_name", b"server_name", "ssh_host_key", b"ssh_host_key", "unacknowledged_grace_seconds", b"unacknowledged_grace_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -186,10 +196,13 @@ class Report(_message.Message):
     SILENT_NODES_FIELD_NUMBER: _builtins.int
     IDLE_SINCE_FIELD_NUMBER: _builtins.int
     AUTOSTOP_DUE_FIELD_NUMBER: _builtins.int
+    BUILD_FIELD_NUMBER: _builtins.int
     protocol_version: _builtins.int
     idle_since: _builtins.float
     """Unix time; absent while there is work."""
     autostop_due: _builtins.bool
+    build: _builtins.str
+    """What the file `build` in the state folder said when this agent started."""
     @_builtins.property
     def silent_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     def __init__(
@@ -199,10 +212,11 @@ class Report(_message.Message):
         silent_nodes: _abc.Iterable[_builtins.int] | None = ...,
         idle_since: _builtins.float | None = ...,
         autostop_due: _builtins.bool = ...,
+        build: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_idle_since", b"_idle_since", "idle_since", b"idle_since"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_idle_since", b"_idle_since", "autostop_due", b"autostop_due", "idle_since", b"idle_since", "protocol_version", b"protocol_version", "silent_nodes", b"silent_nodes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_idle_since", b"_idle_since", "autostop_due", b"autostop_due", "build", b"build", "idle_since", b"idle_since", "protocol_version", b"protocol_version", "silent_nodes", b"silent_nodes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__idle_since: _TypeAlias = _typing.Literal["idle_since"]  # noqa: Y015
     _WhichOneofArgType__idle_since: _TypeAlias = _typing.Literal["_idle_since", b"_idle_since"]  # noqa: Y015
@@ -216,24 +230,150 @@ class AutostopRequest(_message.Message):
 
     IDLE_SECONDS_FIELD_NUMBER: _builtins.int
     IGNORE_JOBS_FIELD_NUMBER: _builtins.int
+    IGNORE_SESSIONS_FIELD_NUMBER: _builtins.int
+    DOWN_FIELD_NUMBER: _builtins.int
     idle_seconds: _builtins.float
     """Absent: never."""
     ignore_jobs: _builtins.bool
+    ignore_sessions: _builtins.bool
+    down: _builtins.bool
+    """Which hooks to run if the cluster has to end itself: those for `down`, and not for `stop`."""
     def __init__(
         self,
         *,
         idle_seconds: _builtins.float | None = ...,
         ignore_jobs: _builtins.bool = ...,
+        ignore_sessions: _builtins.bool = ...,
+        down: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_idle_seconds", b"_idle_seconds", "idle_seconds", b"idle_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_idle_seconds", b"_idle_seconds", "idle_seconds", b"idle_seconds", "ignore_jobs", b"ignore_jobs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_idle_seconds", b"_idle_seconds", "down", b"down", "idle_seconds", b"idle_seconds", "ignore_jobs", b"ignore_jobs", "ignore_sessions", b"ignore_sessions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__idle_seconds: _TypeAlias = _typing.Literal["idle_seconds"]  # noqa: Y015
     _WhichOneofArgType__idle_seconds: _TypeAlias = _typing.Literal["_idle_seconds", b"_idle_seconds"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__idle_seconds) -> _WhichOneofReturnType__idle_seconds | None: ...
 
 Global___AutostopRequest: _TypeAlias = AutostopRequest  # noqa: Y015
+
+@_typing.final
+class Hook(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_FIELD_NUMBER: _builtins.int
+    EVENTS_FIELD_NUMBER: _builtins.int
+    TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
+    run: _builtins.str
+    timeout_seconds: _builtins.float
+    @_builtins.property
+    def events(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        run: _builtins.str = ...,
+        events: _abc.Iterable[_builtins.str] | None = ...,
+        timeout_seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events", "run", b"run", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Hook: _TypeAlias = Hook  # noqa: Y015
+
+@_typing.final
+class Hooks(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class EnvsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    HOOKS_FIELD_NUMBER: _builtins.int
+    ENVS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def hooks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Hook]: ...
+    @_builtins.property
+    def envs(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        hooks: _abc.Iterable[Global___Hook] | None = ...,
+        envs: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["envs", b"envs", "hooks", b"hooks"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Hooks: _TypeAlias = Hooks  # noqa: Y015
+
+@_typing.final
+class HookRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EVENT_FIELD_NUMBER: _builtins.int
+    COMMAND_ID_FIELD_NUMBER: _builtins.int
+    event: _builtins.str
+    command_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        event: _builtins.str = ...,
+        command_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["command_id", b"command_id", "event", b"event"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HookRequest: _TypeAlias = HookRequest  # noqa: Y015
+
+@_typing.final
+class HookOutcome(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FINISHED_FIELD_NUMBER: _builtins.int
+    FAILURES_FIELD_NUMBER: _builtins.int
+    OUTPUT_FIELD_NUMBER: _builtins.int
+    finished: _builtins.bool
+    output: _builtins.bytes
+    """The end of the event's log."""
+    @_builtins.property
+    def failures(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        finished: _builtins.bool = ...,
+        failures: _abc.Iterable[_builtins.str] | None = ...,
+        output: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["failures", b"failures", "finished", b"finished", "output", b"output"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HookOutcome: _TypeAlias = HookOutcome  # noqa: Y015
 
 @_typing.final
 class JobSpec(_message.Message):
@@ -401,6 +541,7 @@ class Run(_message.Message):
     GPU_SHARE_FIELD_NUMBER: _builtins.int
     PID_FIELD_NUMBER: _builtins.int
     EXIT_CODE_FIELD_NUMBER: _builtins.int
+    OUT_OF_MEMORY_FIELD_NUMBER: _builtins.int
     stream: _builtins.str
     """Also names its log: `setup-head`, `0-head`, `1-worker1`."""
     node: _builtins.int
@@ -409,6 +550,7 @@ class Run(_message.Message):
     pid: _builtins.int
     exit_code: _builtins.int
     """-1 if the node or the process that watched the run was lost."""
+    out_of_memory: _builtins.bool
     @_builtins.property
     def gpu_slots(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The node's devices that it holds, by position, and how many thousandths of each."""
@@ -423,10 +565,11 @@ class Run(_message.Message):
         gpu_share: _builtins.int = ...,
         pid: _builtins.int = ...,
         exit_code: _builtins.int | None = ...,
+        out_of_memory: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code", "gpu_share", b"gpu_share", "gpu_slots", b"gpu_slots", "is_setup", b"is_setup", "node", b"node", "pid", b"pid", "stream", b"stream"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code", "gpu_share", b"gpu_share", "gpu_slots", b"gpu_slots", "is_setup", b"is_setup", "node", b"node", "out_of_memory", b"out_of_memory", "pid", b"pid", "stream", b"stream"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015
@@ -691,19 +834,23 @@ class TunnelFrame(_message.Message):
     NODE_FIELD_NUMBER: _builtins.int
     PORT_FIELD_NUMBER: _builtins.int
     DATA_FIELD_NUMBER: _builtins.int
+    SSH_FIELD_NUMBER: _builtins.int
     node: _builtins.int
     port: _builtins.int
     data: _builtins.bytes
+    ssh: _builtins.bool
+    """Instead of a port: an SSH server, started for this stream alone."""
     def __init__(
         self,
         *,
         node: _builtins.int = ...,
         port: _builtins.int = ...,
         data: _builtins.bytes = ...,
+        ssh: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "node", b"node", "port", b"port"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "node", b"node", "port", b"port", "ssh", b"ssh"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -799,19 +946,22 @@ class RunEvent(_message.Message):
     PID_FIELD_NUMBER: _builtins.int
     DATA_FIELD_NUMBER: _builtins.int
     EXIT_CODE_FIELD_NUMBER: _builtins.int
+    OUT_OF_MEMORY_FIELD_NUMBER: _builtins.int
     pid: _builtins.int
     data: _builtins.bytes
     exit_code: _builtins.int
+    out_of_memory: _builtins.bool
     def __init__(
         self,
         *,
         pid: _builtins.int = ...,
         data: _builtins.bytes = ...,
         exit_code: _builtins.int | None = ...,
+        out_of_memory: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "data", b"data", "exit_code", b"exit_code", "pid", b"pid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "data", b"data", "exit_code", b"exit_code", "out_of_memory", b"out_of_memory", "pid", b"pid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015

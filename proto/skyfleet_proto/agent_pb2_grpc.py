@@ -68,6 +68,11 @@ class AgentStub:
                 request_serializer=skyfleet__proto_dot_agent__pb2.AutostopRequest.SerializeToString,
                 response_deserializer=skyfleet__proto_dot_agent__pb2.Empty.FromString,
                 _registered_method=True)
+        self.RunHooks = channel.unary_unary(
+                '/skyfleet.agent.v1.Agent/RunHooks',
+                request_serializer=skyfleet__proto_dot_agent__pb2.HookRequest.SerializeToString,
+                response_deserializer=skyfleet__proto_dot_agent__pb2.HookOutcome.FromString,
+                _registered_method=True)
         self.Sync = channel.unary_unary(
                 '/skyfleet.agent.v1.Agent/Sync',
                 request_serializer=skyfleet__proto_dot_agent__pb2.SyncRequest.SerializeToString,
@@ -76,6 +81,11 @@ class AgentStub:
         self.PutArchive = channel.stream_unary(
                 '/skyfleet.agent.v1.Agent/PutArchive',
                 request_serializer=skyfleet__proto_dot_agent__pb2.ArchiveChunk.SerializeToString,
+                response_deserializer=skyfleet__proto_dot_agent__pb2.Empty.FromString,
+                _registered_method=True)
+        self.SetHooks = channel.unary_unary(
+                '/skyfleet.agent.v1.Agent/SetHooks',
+                request_serializer=skyfleet__proto_dot_agent__pb2.Hooks.SerializeToString,
                 response_deserializer=skyfleet__proto_dot_agent__pb2.Empty.FromString,
                 _registered_method=True)
         self.Tunnel = channel.stream_stream(
@@ -154,6 +164,13 @@ class AgentServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RunHooks(self, request, context):
+        """Runs an event's hooks on the head, once for each command, and waits a moment for them.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Sync(self, request, context):
         """For the control plane and for peers.
         Unpacks on this node and those it leads, or does nothing and names the archives it lacks.
@@ -164,6 +181,13 @@ class AgentServicer:
 
     def PutArchive(self, request_iterator, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetHooks(self, request, context):
+        """Replaces the hooks of this node and those it leads.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -236,6 +260,11 @@ def add_AgentServicer_to_server(servicer, server):
                     request_deserializer=skyfleet__proto_dot_agent__pb2.AutostopRequest.FromString,
                     response_serializer=skyfleet__proto_dot_agent__pb2.Empty.SerializeToString,
             ),
+            'RunHooks': grpc.unary_unary_rpc_method_handler(
+                    servicer.RunHooks,
+                    request_deserializer=skyfleet__proto_dot_agent__pb2.HookRequest.FromString,
+                    response_serializer=skyfleet__proto_dot_agent__pb2.HookOutcome.SerializeToString,
+            ),
             'Sync': grpc.unary_unary_rpc_method_handler(
                     servicer.Sync,
                     request_deserializer=skyfleet__proto_dot_agent__pb2.SyncRequest.FromString,
@@ -244,6 +273,11 @@ def add_AgentServicer_to_server(servicer, server):
             'PutArchive': grpc.stream_unary_rpc_method_handler(
                     servicer.PutArchive,
                     request_deserializer=skyfleet__proto_dot_agent__pb2.ArchiveChunk.FromString,
+                    response_serializer=skyfleet__proto_dot_agent__pb2.Empty.SerializeToString,
+            ),
+            'SetHooks': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetHooks,
+                    request_deserializer=skyfleet__proto_dot_agent__pb2.Hooks.FromString,
                     response_serializer=skyfleet__proto_dot_agent__pb2.Empty.SerializeToString,
             ),
             'Tunnel': grpc.stream_stream_rpc_method_handler(
@@ -449,6 +483,33 @@ class Agent:
             _registered_method=True)
 
     @staticmethod
+    def RunHooks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skyfleet.agent.v1.Agent/RunHooks',
+            skyfleet__proto_dot_agent__pb2.HookRequest.SerializeToString,
+            skyfleet__proto_dot_agent__pb2.HookOutcome.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def Sync(request,
             target,
             options=(),
@@ -491,6 +552,33 @@ class Agent:
             target,
             '/skyfleet.agent.v1.Agent/PutArchive',
             skyfleet__proto_dot_agent__pb2.ArchiveChunk.SerializeToString,
+            skyfleet__proto_dot_agent__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetHooks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skyfleet.agent.v1.Agent/SetHooks',
+            skyfleet__proto_dot_agent__pb2.Hooks.SerializeToString,
             skyfleet__proto_dot_agent__pb2.Empty.FromString,
             options,
             channel_credentials,

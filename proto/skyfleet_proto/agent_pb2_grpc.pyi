@@ -50,11 +50,15 @@ class AgentStub:
     Acknowledge: _grpc.UnaryUnaryMultiCallable[_agent_pb2.JobIds, _agent_pb2.Empty]
     """These jobs' results and logs are stored off the node."""
     SetAutostop: _grpc.UnaryUnaryMultiCallable[_agent_pb2.AutostopRequest, _agent_pb2.Empty]
+    RunHooks: _grpc.UnaryUnaryMultiCallable[_agent_pb2.HookRequest, _agent_pb2.HookOutcome]
+    """Runs an event's hooks on the head, once for each command, and waits a moment for them."""
     Sync: _grpc.UnaryUnaryMultiCallable[_agent_pb2.SyncRequest, _agent_pb2.SyncReply]
     """For the control plane and for peers.
     Unpacks on this node and those it leads, or does nothing and names the archives it lacks.
     """
     PutArchive: _grpc.StreamUnaryMultiCallable[_agent_pb2.ArchiveChunk, _agent_pb2.Empty]
+    SetHooks: _grpc.UnaryUnaryMultiCallable[_agent_pb2.Hooks, _agent_pb2.Empty]
+    """Replaces the hooks of this node and those it leads."""
     Tunnel: _grpc.StreamStreamMultiCallable[_agent_pb2.TunnelFrame, _agent_pb2.TunnelFrame]
     """A byte stream to a port. The first frame names it; the first reply, empty, means connected."""
     Attend: _grpc.UnaryStreamMultiCallable[_agent_pb2.Empty, _agent_pb2.Empty]
@@ -89,11 +93,15 @@ class AgentAsyncStub(AgentStub):
     Acknowledge: _aio.UnaryUnaryMultiCallable[_agent_pb2.JobIds, _agent_pb2.Empty]  # type: ignore[assignment]
     """These jobs' results and logs are stored off the node."""
     SetAutostop: _aio.UnaryUnaryMultiCallable[_agent_pb2.AutostopRequest, _agent_pb2.Empty]  # type: ignore[assignment]
+    RunHooks: _aio.UnaryUnaryMultiCallable[_agent_pb2.HookRequest, _agent_pb2.HookOutcome]  # type: ignore[assignment]
+    """Runs an event's hooks on the head, once for each command, and waits a moment for them."""
     Sync: _aio.UnaryUnaryMultiCallable[_agent_pb2.SyncRequest, _agent_pb2.SyncReply]  # type: ignore[assignment]
     """For the control plane and for peers.
     Unpacks on this node and those it leads, or does nothing and names the archives it lacks.
     """
     PutArchive: _aio.StreamUnaryMultiCallable[_agent_pb2.ArchiveChunk, _agent_pb2.Empty]  # type: ignore[assignment]
+    SetHooks: _aio.UnaryUnaryMultiCallable[_agent_pb2.Hooks, _agent_pb2.Empty]  # type: ignore[assignment]
+    """Replaces the hooks of this node and those it leads."""
     Tunnel: _aio.StreamStreamMultiCallable[_agent_pb2.TunnelFrame, _agent_pb2.TunnelFrame]  # type: ignore[assignment]
     """A byte stream to a port. The first frame names it; the first reply, empty, means connected."""
     Attend: _aio.UnaryStreamMultiCallable[_agent_pb2.Empty, _agent_pb2.Empty]  # type: ignore[assignment]
@@ -163,6 +171,14 @@ class AgentServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_agent_pb2.Empty, _abc.Awaitable[_agent_pb2.Empty]]: ...
 
     @_abc_1.abstractmethod
+    def RunHooks(
+        self,
+        request: _agent_pb2.HookRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_pb2.HookOutcome, _abc.Awaitable[_agent_pb2.HookOutcome]]:
+        """Runs an event's hooks on the head, once for each command, and waits a moment for them."""
+
+    @_abc_1.abstractmethod
     def Sync(
         self,
         request: _agent_pb2.SyncRequest,
@@ -178,6 +194,14 @@ class AgentServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_agent_pb2.ArchiveChunk],
         context: _ServicerContext,
     ) -> _typing.Union[_agent_pb2.Empty, _abc.Awaitable[_agent_pb2.Empty]]: ...
+
+    @_abc_1.abstractmethod
+    def SetHooks(
+        self,
+        request: _agent_pb2.Hooks,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_pb2.Empty, _abc.Awaitable[_agent_pb2.Empty]]:
+        """Replaces the hooks of this node and those it leads."""
 
     @_abc_1.abstractmethod
     def Tunnel(

@@ -10,6 +10,7 @@ TRACE_HEADER = "traceparent"
 # The common names of a cluster's two certificates.
 CONTROL_IDENTITY = "control"
 PEER_IDENTITY = "peer"
+SERVER_NAME_SUFFIX = ".skyfleet.internal"
 
 # Well under gRPC's 4 MiB limit on a message.
 CHUNK_BYTES = 512 * 1024
@@ -40,3 +41,7 @@ def channel_options(server_name: str) -> list[tuple[str, int | str]]:
         ("grpc.use_local_subchannel_pool", 1),
         ("grpc.enable_http_proxy", 0),
     ]
+
+
+def address(ip: str, port: int) -> str:
+    return f"[{ip}]:{port}" if ":" in ip else f"{ip}:{port}"

@@ -14,7 +14,7 @@ def clean_environment():
     return {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(("SKYFLEET_", "SKYPILOT_", "OTEL_"))
+        if not name.startswith(("SKYFLEET_", "SKYPILOT_", "OTEL_", "KUBECONFIG", "KUBERNETES_"))
     }
 
 

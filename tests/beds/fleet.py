@@ -64,7 +64,7 @@ class Fleet:
         self.client = Client(Server(self.endpoint, self.token, is_standalone=True))
         self.http = self.http_for(self.token)
 
-    def enrol(self, user, workspace, token, local=True, providers=()):
+    def enrol(self, user, workspace, token, local=True, providers=(), kubeconfig=None):
         nodes = ["--local-nodes", self.folder / "nodes"] if local else []
         init = [
             "admin",
@@ -74,6 +74,7 @@ class Fleet:
             "--workspace",
             workspace,
             *nodes,
+            *(["--kubeconfig", kubeconfig] if kubeconfig else []),
             *(f"--enable={p}" for p in providers),
         ]
         Cli(self.environment)(*init, env={"SKYFLEET_ADMIN_TOKEN": token})

@@ -13,7 +13,9 @@ from tests.beds.waiting import eventually
 
 @contextlib.contextmanager
 def unrecorded_node(fleet, deployment_id):
-    provider = LocalProvider(ProviderContext(deployment_id, {"folder": fleet.folder / "nodes"}, market=None))
+    provider = LocalProvider(
+        ProviderContext(deployment_id, {"folder": fleet.folder / "nodes"}, None, None, None)
+    )
     agent = agent_config(Trust.issue(uuid.uuid4()), fleet.runtime.settings)
     order = LaunchOrder(
         uuid.uuid4(), uuid.uuid4(), provider.offers(Resources(), 1)[0], 1, agent, Resources(), {}

@@ -10,7 +10,7 @@ from skyfleet.lifecycle.reports import HEAD_SILENT, AgentReport, Node, NodeState
 from skyfleet.lifecycle.status import Activity, derive_status
 from skyfleet.placement.choice import providers_to_ask, shortfalls
 from skyfleet.placement.fit import NoOfferError
-from skyfleet.providers.local.machine import gpu_names
+from skyfleet.providers.gpu_names import gpu_names
 from skyfleet.schemas.offers import Offer
 from skyfleet.task.resources import Resources
 from skyfleet_agent.scheduling import WHOLE, Capacity, allocate

@@ -2,10 +2,11 @@
 
 from typing import Annotated
 
-from fastapi import Depends, Request
+from fastapi import Depends
 from fastapi.security.utils import get_authorization_scheme_param
 from sqlalchemy.exc import OperationalError
 from starlette.datastructures import Headers
+from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from skyfleet.platform.runtime import Runtime
@@ -38,12 +39,12 @@ class RequireToken:
         return problem(401, "This needs a valid bearer token.", {"WWW-Authenticate": "Bearer"})
 
 
-async def _caller(request: Request) -> Caller:
+async def _caller(request: HTTPConnection) -> Caller:
     caller: Caller = request.scope["caller"]
     return caller
 
 
-async def _runtime(request: Request) -> Runtime:
+async def _runtime(request: HTTPConnection) -> Runtime:
     runtime: Runtime = request.app.state.runtime
     return runtime
 

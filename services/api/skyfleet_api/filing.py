@@ -17,7 +17,7 @@ from skyfleet_api import views
 from skyfleet_api.access import CallerDep, RuntimeDep
 from skyfleet_api.routes.uploads import require_within_limit
 
-_NEED_NO_CLUSTER = (RequestKind.LAUNCH, RequestKind.PLAN, RequestKind.REFRESH, RequestKind.CHECK)
+_NEED_NO_CLUSTER = (RequestKind.LAUNCH, RequestKind.PLAN)
 _CANCELLED_BY_DOWN = (RequestKind.LAUNCH, RequestKind.START, RequestKind.EXEC)
 
 log = structlog.get_logger()

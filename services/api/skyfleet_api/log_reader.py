@@ -12,7 +12,7 @@ from skyfleet.platform.runtime import Runtime
 from skyfleet.schemas.jobs import LogChunk
 from skyfleet.store import jobs, leases
 from skyfleet.store.tables import Job, LogSegment
-from skyfleet_api.live_tail import LiveTail
+from skyfleet_api.line_owners import LineOwners
 from skyfleet_proto import agent_pb2
 
 EVENT_BYTES = 256 * 1024
@@ -23,9 +23,9 @@ RECHECK_SECONDS = 5
 
 
 class LogReader:
-    def __init__(self, runtime: Runtime, live_tail: LiveTail, job: Job, offsets: dict[str, int]) -> None:
+    def __init__(self, runtime: Runtime, line_owners: LineOwners, job: Job, offsets: dict[str, int]) -> None:
         self._runtime = runtime
-        self._live_tail = live_tail
+        self._line_owners = line_owners
         self._address: str | None = None
         self._last_segment = 0
         self.job = job
@@ -54,7 +54,7 @@ class LogReader:
                 return
             recheck_at = time.monotonic() + RECHECK_SECONDS
             while time.monotonic() < recheck_at:
-                reply = await self._live_tail.read(*self._line, self.offsets, LIVE_WAIT_SECONDS)
+                reply = await self._line_owners.read_live(*self._line, self.offsets, LIVE_WAIT_SECONDS)
                 if reply is None:
                     yield None
                     await asyncio.sleep(NO_LINE_SECONDS)
@@ -74,7 +74,7 @@ class LogReader:
     async def _live_snapshot(self) -> list[LogChunk]:
         """Taken before the segments are read, so that bytes which move in between are seen in both."""
         await self._runtime.in_transaction(self._reload)
-        reply = None if self.job.settled else await self._live_tail.read(*self._line, {}, 0)
+        reply = None if self.job.settled else await self._line_owners.read_live(*self._line, {}, 0)
         return [_from_owner(chunk) for chunk in reply.chunks] if reply else []
 
     async def _stored(self, ends: dict[str, int] | None = None) -> AsyncIterator[LogChunk]:

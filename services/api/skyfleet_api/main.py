@@ -17,8 +17,10 @@ from skyfleet.schemas.common import ServerInfo
 from skyfleet_api import problems
 from skyfleet_api.access import CallerDep, RequireToken, RuntimeDep
 from skyfleet_api.body_limit import LimitBodies
-from skyfleet_api.live_tail import LiveTail
-from skyfleet_api.routes import clusters, commands, jobs, market, requests, uploads
+from skyfleet_api.line_owners import LineOwners
+from skyfleet_api.routes import clusters, commands, jobs, market, requests, tunnels, uploads
+
+MAX_TUNNEL_MESSAGE_BYTES = 2**20
 
 
 def create_app(runtime: Runtime) -> FastAPI:
@@ -41,7 +43,7 @@ def create_app(runtime: Runtime) -> FastAPI:
     )
     app.state.runtime = runtime
     app.state.wakeups = Wakeups(runtime.settings)
-    app.state.live_tail = LiveTail(runtime)
+    app.state.line_owners = LineOwners(runtime)
     app.add_middleware(LimitBodies)
     app.add_middleware(RequireToken, runtime=runtime)
     problems.install(app)
@@ -53,6 +55,7 @@ def create_app(runtime: Runtime) -> FastAPI:
     for module in (clusters, commands, jobs, market, requests, uploads):
         v1.include_router(module.router)
     app.include_router(v1)
+    app.include_router(tunnels.router)  # OpenAPI cannot describe a WebSocket
     return app
 
 
@@ -76,7 +79,11 @@ def serve() -> None:
         port=settings.api_port,
         log_config=None,
         access_log=False,
-        ws="none",
+        ws="websockets-sansio",
+        ws_max_size=MAX_TUNNEL_MESSAGE_BYTES,
+        ws_per_message_deflate=False,
+        # Pings keep proxies from closing a quiet tunnel. A full one cannot answer them, and is not dead.
+        ws_ping_timeout=None,
         # Streams never end by themselves, and their clients resume.
         timeout_graceful_shutdown=1,
     )

@@ -20,6 +20,7 @@ def cluster(row: tables.Cluster) -> Cluster:
         autostop=row.autostop,
         idle_since=row.agent.idle_since if row.agent and row.status is ClusterStatus.UP else None,
         provision_request_id=row.provision_request_id,
+        ssh_host_key=row.ssh_host_key,
     )
 
 

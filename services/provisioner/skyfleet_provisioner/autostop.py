@@ -18,9 +18,14 @@ def apply_autostop(work: Work) -> Outcome:
     if policy or changed or work.command.notes.get("restarted"):
         if is_running:
             seconds = policy.idle_minutes * 60 if policy else None
-            ignore_jobs = policy is not None and policy.wait_for == "none"
+            rule = policy or Autostop()
             binding.agent(work).set_autostop(
-                pb.AutostopRequest(idle_seconds=seconds, ignore_jobs=ignore_jobs)
+                pb.AutostopRequest(
+                    idle_seconds=seconds,
+                    ignore_jobs=rule.wait_for == "none",
+                    ignore_sessions=rule.wait_for != "jobs_and_ssh",
+                    down=rule.down,
+                )
             )
         with work.transaction() as transaction:
             transaction.cluster.autostop = policy

@@ -2,7 +2,7 @@
 
 from skyfleet.errors import ConflictError
 from skyfleet.nodes.agent_client import AgentClient
-from skyfleet.platform.accounts import provider_of
+from skyfleet.platform.accounts import provider_of_attempt
 from skyfleet.platform.workflow import Transaction, Work
 from skyfleet.providers.protocol import Provider, Stoppable
 from skyfleet.schemas.requests import RequestKind
@@ -49,7 +49,7 @@ def observe_nodes(work: Work) -> None:
 
 
 def provider(work: Work) -> Provider:
-    return provider_of(work.runtime, work.cluster.account_id)
+    return provider_of_attempt(work.runtime, work.cluster.attempt_id)
 
 
 def stoppable_provider(work: Work) -> Stoppable:

@@ -101,11 +101,12 @@ def halt_nodes(work: Work) -> Outcome:
     nodes = []
     if attempt_id := work.cluster.attempt_id:
         try:
+            provider = binding.provider(work)
             if ending == STOP:
                 binding.stoppable_provider(work).stop(attempt_id)
             else:
-                binding.provider(work).terminate(attempt_id)
-            nodes = binding.provider(work).observe(attempt_id)
+                provider.terminate(attempt_id)
+            nodes = provider.observe(attempt_id)
         except SkyfleetError as error:
             if not work.field("purge"):
                 raise
@@ -125,7 +126,8 @@ def halt_nodes(work: Work) -> Outcome:
             clusters.restate(session, cluster)
         else:
             clusters.finish_attempt(session, cluster, released=True)
-            clusters.end(session, cluster, EndCause(ending), _REASONS[EndCause(ending)])
+            why = f": {work.command.error}" if work.command.error else ""
+            clusters.end(session, cluster, EndCause(ending), _REASONS[EndCause(ending)] + why)
     return None
 
 

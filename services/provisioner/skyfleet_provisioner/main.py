@@ -3,14 +3,29 @@ from skyfleet.platform.worker import run_worker
 from skyfleet.platform.workflow import Workflow
 from skyfleet.schemas.requests import RequestKind
 from skyfleet.store.commands import PROVISIONER
-from skyfleet_provisioner import autostop, binding, files, halting, jobs, placing, provisioning, sellers
+from skyfleet_provisioner import (
+    autostop,
+    binding,
+    files,
+    halting,
+    hooks,
+    hosts,
+    jobs,
+    placing,
+    ports,
+    provisioning,
+    sellers,
+)
 
-_HALT = [halting.drain_jobs, halting.halt_nodes]
+_HALT = [halting.drain_jobs, hooks.run_hooks, halting.halt_nodes]
 _UNDO_HALT = [halting.give_up_halting]
 
 WORKFLOWS = {
     RequestKind.PLAN: Workflow([placing.plan]),
     RequestKind.CHECK: Workflow([sellers.check_providers]),
+    RequestKind.HOSTS: Workflow([hosts.list_hosts]),
+    RequestKind.LABEL_GPUS: Workflow([hosts.label_gpus, hosts.end_labelling], undo=[hosts.end_labelling]),
+    RequestKind.ENDPOINTS: Workflow([binding.bind_cluster, ports.find_endpoints]),
     RequestKind.LAUNCH: Workflow(
         [
             binding.inspect_cluster,
@@ -18,6 +33,8 @@ WORKFLOWS = {
             provisioning.provision,
             provisioning.await_agents,
             files.send_files,
+            ports.open_ports,
+            hooks.set_hooks,
             autostop.apply_autostop,
             jobs.submit_job,
         ],

@@ -4,20 +4,21 @@ import uuid
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
 
+from skyfleet.config import keys
 from skyfleet.errors import ResourcesMismatchError, ResourcesUnavailableError
 from skyfleet.lifecycle.status import Activity
 from skyfleet.placement import optimizer
-from skyfleet.placement.choice import shortfalls
+from skyfleet.placement.choice import LOCAL, shortfalls
 from skyfleet.placement.failover import Shortage, in_trying_order
 from skyfleet.placement.transfer import Data
-from skyfleet.platform.config import refuse_admin_policy
+from skyfleet.platform.config import config_for, refuse_admin_policy
 from skyfleet.platform.trust import Trust
 from skyfleet.platform.workflow import BackTo, Done, Outcome, Transaction, Work
 from skyfleet.providers.errors import OutOfCapacityError, QuotaExceededError
-from skyfleet.providers.protocol import Provider
 from skyfleet.schemas.offers import Offer, Placement
-from skyfleet.schemas.requests import LaunchRequest, PlanRequest, Result
+from skyfleet.schemas.requests import LaunchRequest, PlanRequest, Result, TaskRequest
 from skyfleet.store import clusters, shortages
+from skyfleet.store.database import signals
 from skyfleet.store.tables import Attempt, Cluster
 from skyfleet.task.model import TaskSpec
 from skyfleet.task.resources import Resources
@@ -34,12 +35,12 @@ def plan(work: Work) -> Outcome:
     with work.transaction() as transaction:
         binding.bind_if_live(transaction)
     if work.has_cluster and work.cluster.offer:
-        _say_caveats(work, binding.provider(work), fitting(work.cluster, request.task), request.mount_paths)
+        _say_what_is_kept(work, request, request.mount_paths)
         return Done(Result(cluster_id=work.cluster.id, offer=work.cluster.offer))
     sellers = Sellers(work, request.config)
     ranking, recent = _rank(sellers, request.task), _recent_shortages(work)
     best = optimizer.runners_up(in_trying_order(ranking, [], recent), SHOWN_IN_A_PLAN)
-    _say_caveats(work, sellers.provider(best[0].offer.cloud), best[0].resources, request.mount_paths)
+    _say_caveats(work, sellers, best[0], request.mount_paths)
     lately = [f"{shortage} (lately, so it is tried last)" for shortage in recent[:SHOWN_SHORTAGES]]
     placement = Placement(
         offers=[choice.offer for choice in best],
@@ -55,7 +56,7 @@ def place(work: Work) -> Outcome:
     refuse_admin_policy(work.runtime)
     if work.has_cluster and work.cluster.attempt_id:
         if not work.command.notes.get("created"):
-            _say_caveats(work, binding.provider(work), fitting(work.cluster, request.task), mount_paths)
+            _say_what_is_kept(work, request, mount_paths)
         return None
 
     sellers = Sellers(work, request.config)
@@ -64,7 +65,8 @@ def place(work: Work) -> Outcome:
     if choice is None:
         return _out_of_places(work, tried, request.retry_until_up)
     offer = choice.offer
-    _say_caveats(work, sellers.provider(offer.cloud), choice.resources, mount_paths)
+    _say_caveats(work, sellers, choice, mount_paths)
+    scope = sellers.scope_of(offer)
     with work.transaction() as transaction:
         cluster = transaction.cluster if work.has_cluster else _new_cluster(work, transaction, request.task)
         attempt = Attempt(
@@ -72,12 +74,14 @@ def place(work: Work) -> Outcome:
             id=uuid.uuid4(),
             cluster_id=cluster.id,
             account_id=sellers.accounts[offer.cloud],
+            scope=scope,
             offer=offer,
             resources=choice.resources,
             sealed_settings=work.runtime.sealer.seal(sellers.config.of_provider(offer.cloud, offer.region)),
         )
         transaction.session.add(attempt)
         cluster.attempt_id, cluster.account_id, cluster.offer = attempt.id, attempt.account_id, offer
+        signals(transaction.session).topics.add(clusters.LINES_TOPIC)  # its scope may need a watch
         transaction.say(f"Launching {offer.describe(cluster.num_nodes)} on {offer.infra}.")
     return None
 
@@ -93,8 +97,11 @@ def move_on(work: Work, offer: Offer, error: OutOfCapacityError) -> Outcome:
             shortages=[*transaction.command.notes.get("shortages", []), shortage.model_dump(mode="json")]
         )
         transaction.say(f"No {kind} on {shortage}.")
-        clusters.finish_attempt(transaction.session, transaction.cluster)
-        transaction.cluster.attempt_id = None
+        session, cluster = transaction.session, transaction.cluster
+        clusters.add_event(session, cluster, f"no {kind} on {shortage}")
+        clusters.finish_attempt(session, cluster)
+        cluster.attempt_id, cluster.nodes = None, []
+        clusters.restate(session, cluster)
     return BackTo(place)
 
 
@@ -129,9 +136,35 @@ def _recent_shortages(work: Work) -> list[Shortage]:
         return shortages.recent(session, work.command.workspace_id)
 
 
-def _say_caveats(work: Work, provider: Provider, resources: Resources, mount_paths: Sequence[str]) -> None:
-    for caveat in provider.caveats(resources, mount_paths):
+def _say_caveats(work: Work, sellers: Sellers, choice: optimizer.Choice, mount_paths: Sequence[str]) -> None:
+    placed = choice.resources.model_copy(update={"region": choice.offer.region})
+    for caveat in sellers.provider(choice.offer.cloud).caveats(placed, mount_paths):
         work.say(caveat)
+
+
+def _say_what_is_kept(work: Work, request: TaskRequest, mount_paths: Sequence[str]) -> None:
+    """For a launch onto a cluster that exists."""
+    resources = fitting(work.cluster, request.task)
+    if work.cluster.attempt_id is None:
+        return
+    for caveat in binding.provider(work).caveats(resources, mount_paths):
+        work.say(caveat)
+    with work.runtime.transaction() as session:
+        attempt = session.get_one(Attempt, work.cluster.attempt_id)
+    cloud, region = attempt.offer.cloud, attempt.offer.region
+    then = work.runtime.sealer.open(attempt.sealed_settings)
+    asked = config_for(work.runtime, work.command.workspace_id, request.config).of_provider(cloud, region)
+    differing = [key for key in keys.shaping_machines(cloud) if key in asked and asked[key] != then.get(key)]
+    differing += [
+        key
+        for key in ("image_id", "labels")
+        if cloud != LOCAL and getattr(resources, key) not in ({}, getattr(attempt.resources, key))
+    ]
+    if differing:
+        work.say(
+            f"Warning: cluster {work.cluster.name} keeps the {' and '.join(differing)} of its first launch, "
+            "and this one asks for something else. To change that, down it and launch again."
+        )
 
 
 def _out_of_places(work: Work, tried: Iterable[Shortage], retry: bool) -> Outcome:
@@ -149,12 +182,14 @@ def _out_of_places(work: Work, tried: Iterable[Shortage], retry: bool) -> Outcom
 
 def _new_cluster(work: Work, transaction: Transaction, task: TaskSpec) -> Cluster:
     command, cluster_id = transaction.command, uuid.uuid4()
+    trust = Trust.issue(cluster_id)
     cluster = Cluster(
         **command.tenancy,
         id=cluster_id,
         name=command.cluster_name,
         num_nodes=task.num_nodes,
-        sealed_trust=Trust.issue(cluster_id).seal(work.runtime.sealer),
+        sealed_trust=trust.seal(work.runtime.sealer),
+        ssh_host_key=trust.ssh_public_key,
         activity=Activity.LAUNCHING,
         provision_request_id=command.id,
     )

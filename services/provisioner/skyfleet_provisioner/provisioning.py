@@ -2,19 +2,22 @@
 
 from skyfleet.errors import ConflictError, ResourcesUnavailableError, SkyfleetError, TransientError
 from skyfleet.lifecycle.reports import NodeState
-from skyfleet.lifecycle.status import Activity, derive_status
+from skyfleet.lifecycle.status import Activity, derive_status, details
 from skyfleet.nodes.channels import agent_config
 from skyfleet.platform.trust import Trust
 from skyfleet.platform.workflow import Again, BackTo, Outcome, Work
 from skyfleet.providers.errors import OutOfCapacityError
-from skyfleet.providers.protocol import LaunchOrder
+from skyfleet.providers.protocol import LaunchOrder, RegistryLogin
 from skyfleet.schemas.clusters import ClusterStatus
+from skyfleet.schemas.requests import LaunchRequest
 from skyfleet.store import clusters
+from skyfleet.store.database import now
 from skyfleet.store.tables import Attempt, Cluster
-from skyfleet_provisioner import binding, placing
+from skyfleet_provisioner import binding, hooks, placing
 
 BOOT_CHECK_SECONDS = 1
-BOOT_CHECKS = 300
+LONGEST_BOOT_CHECK_SECONDS = 10
+BOOT_CHECKS = 900
 QUIET_BOOT_CHECKS = 5
 
 
@@ -34,7 +37,7 @@ def await_agents(work: Work) -> Outcome:
             clusters.restate(transaction.session, cluster)
             transaction.say(f"Cluster {cluster.name} is up.")
             return None
-    alive = sum(node.state is not NodeState.STOPPED for node in cluster.nodes)
+    alive = sum(not node.state.is_off for node in cluster.nodes)
     if alive < cluster.num_nodes or work.command.tries >= BOOT_CHECKS:
         raise SkyfleetError(f"Cluster {cluster.name} did not come up: {health.reason}.")
     if not launching:
@@ -47,22 +50,43 @@ def await_agents(work: Work) -> Outcome:
 def _launch_nodes(work: Work) -> Outcome:
     if work.cluster.attempt_id is None:
         return BackTo(placing.place)
-    sealer = work.runtime.sealer
-    with work.transaction() as transaction:
-        cluster, attempt = transaction.cluster, transaction.session.get_one(Attempt, work.cluster.attempt_id)
-        agent = agent_config(Trust.open(sealer, cluster.sealed_trust), work.runtime.settings)
-    settings = sealer.open(attempt.sealed_settings)
-    order = LaunchOrder(
-        cluster.id, attempt.id, attempt.offer, cluster.num_nodes, agent, attempt.resources, settings
-    )
+    order = _order(work)
     try:
         nodes = binding.provider(work).launch(order)
     except OutOfCapacityError as error:
-        return placing.move_on(work, attempt.offer, error)
+        return placing.move_on(work, order.offer, error)
     with work.transaction() as transaction:
         clusters.record_nodes(transaction.session, transaction.cluster, nodes)
-        transaction.say(f"Waiting for the agents on {', '.join(node.ip for node in nodes)}.")
-    return None
+        clusters.restate(transaction.session, transaction.cluster)
+        if all(node.state is not NodeState.BOOTING for node in nodes):
+            transaction.say(f"Waiting for the agents on {', '.join(node.ip for node in nodes)}.")
+            return None
+        if waiting := details(nodes):
+            transaction.say(f"Not up yet: {waiting}.")
+    return Again(min(BOOT_CHECK_SECONDS + work.command.tries / 4, LONGEST_BOOT_CHECK_SECONDS))
+
+
+def _order(work: Work) -> LaunchOrder:
+    sealer, request, sealed = work.runtime.sealer, work.body(LaunchRequest), work.command.sealed_secrets
+    with work.transaction() as transaction:
+        cluster, attempt = transaction.cluster, transaction.session.get_one(Attempt, work.cluster.attempt_id)
+        agent = agent_config(Trust.open(sealer, cluster.sealed_trust), work.runtime.settings)
+        waited = now(transaction.session) - attempt.created_at
+    variables = request.task.envs | (sealer.open(sealed) if sealed else {})
+    login = [variables.get(f"SKYPILOT_DOCKER_{part}", "") for part in ("SERVER", "USERNAME", "PASSWORD")]
+    return LaunchOrder(
+        cluster_id=cluster.id,
+        attempt_id=attempt.id,
+        offer=attempt.offer,
+        num_nodes=cluster.num_nodes,
+        agent=agent,
+        resources=attempt.resources,
+        settings=sealer.open(attempt.sealed_settings),
+        cluster_name=cluster.name,
+        login=RegistryLogin(*login) if any(login) else None,
+        notice_seconds=hooks.seconds_by_event(request.hooks).get("preemption", 0),
+        waited_seconds=waited.total_seconds(),
+    )
 
 
 def _start_stopped_nodes(work: Work) -> Outcome:
@@ -92,7 +116,8 @@ def _start_stopped_nodes(work: Work) -> Outcome:
 
 
 def _require_whole(cluster: Cluster) -> None:
-    if cluster.activity is Activity.TERMINATING or len(cluster.nodes) < cluster.num_nodes:
+    left = sum(node.state is not NodeState.ENDED for node in cluster.nodes)
+    if cluster.activity is Activity.TERMINATING or left < cluster.num_nodes:
         raise ConflictError(
             f"Cluster {cluster.name} cannot be started: {cluster.status_reason}. "
             f"Run 'skyfleet down {cluster.name}' and launch it again."

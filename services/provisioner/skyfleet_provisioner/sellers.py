@@ -17,10 +17,11 @@ from skyfleet.platform.accounts import provider_of
 from skyfleet.platform.config import config_for
 from skyfleet.platform.workflow import Done, Outcome, Work
 from skyfleet.providers.errors import DeniedError
-from skyfleet.providers.protocol import Owned, Provider
+from skyfleet.providers.protocol import Owned, Provider, Scoped
 from skyfleet.providers.registry import installed_providers
 from skyfleet.schemas.offers import Offer, ProviderCheck
 from skyfleet.schemas.requests import CheckRequest, Result
+from skyfleet.store.scopes import Scope
 from skyfleet.store.tables import Account
 from skyfleet.task import infra
 from skyfleet.task.fields import suggest
@@ -30,7 +31,7 @@ from skyfleet.task.resources import Resources
 class Sellers:
     def __init__(self, work: Work, client_config: Sequence[Layer] = ()) -> None:
         self._runtime = work.runtime
-        self.config = config_for(work.runtime, work.command, client_config)
+        self.config = config_for(work.runtime, work.command.workspace_id, client_config)
         self.market = Market(work.runtime.catalogs)
         with work.runtime.transaction() as session:
             rows = session.scalars(select(Account).filter_by(workspace_id=work.command.workspace_id))
@@ -38,7 +39,8 @@ class Sellers:
         self.provider = functools.cache(self._provider)
 
     def for_resources(self, resources: Resources) -> list[Seller]:
-        enabled = [name for name in self.accounts if not self.config.why_disabled(name)]
+        asked = [name for name in self.accounts if resources.cloud in (None, name)]
+        enabled = [name for name in asked if not self.config.why_disabled(name) and self._is_set_up(name)]
         names = providers_to_ask(resources.cloud, enabled)
         if resources.cloud and (
             refusal := self.config.why_place_is_disabled(resources.cloud, resources.region)
@@ -60,8 +62,24 @@ class Sellers:
             remedy = error.remedy if isinstance(error, DeniedError) else None
             return ProviderCheck(provider=name, enabled=False, problem=str(error), remedy=remedy)
 
+    def enabled_provider(self, name: str) -> Provider:
+        if self.config.why_disabled(name) or name not in self.accounts or not self._is_set_up(name):
+            raise DeniedError(f"{name} is not enabled. 'skyfleet check {name}' says why.")
+        return self.provider(name)
+
+    def scope_of(self, offer: Offer) -> str:
+        provider = self.provider(offer.cloud)
+        return provider.scope_of(offer) if isinstance(provider, Scoped) else ""
+
     def _provider(self, name: str) -> Provider:
-        return provider_of(self._runtime, self.accounts[name], self.market)
+        return provider_of(self._runtime, Scope(self.accounts[name]), self.config, self.market)
+
+    def _is_set_up(self, name: str) -> bool:
+        try:
+            provider = self.provider(name)
+            return not isinstance(provider, Scoped) or bool(provider.usual_scopes())
+        except DeniedError:
+            return True  # set up wrongly, which the user should hear
 
     def _seller(self, name: str) -> Seller:
         def offers(resources: Resources, num_nodes: int) -> Iterable[Offer]:

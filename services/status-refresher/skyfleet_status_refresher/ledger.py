@@ -11,17 +11,16 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from skyfleet.blobs import segment_key
-from skyfleet.lifecycle.reports import AgentReport, Node, NodeState
+from skyfleet.lifecycle.reports import AgentReport, Node, NodeState, as_text
 from skyfleet.platform import telemetry
 from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.trust import Trust
 from skyfleet.schemas.jobs import JobStatus
 from skyfleet.schemas.requests import RequestKind
 from skyfleet.store import clusters, commands, jobs
-from skyfleet.store.tables import Cluster, Command, Job, LogSegment
+from skyfleet.store.scopes import Scope
+from skyfleet.store.tables import Attempt, Cluster, Command, Job, LogSegment
 from skyfleet_proto import agent_pb2 as pb
-
-MAX_TEXT = 500
 
 
 class LineLostError(Exception):
@@ -32,8 +31,9 @@ class LineLostError(Exception):
 class Briefing:
     """What it takes to open the line."""
 
-    account_id: UUID
+    scope: Scope
     head: Node
+    workers: list[Node]
     trust: Trust
     watch: pb.WatchRequest
     jobs_to_cancel: list[int]
@@ -56,8 +56,9 @@ class Ledger:
     def briefing(self) -> Briefing:
         with self._fenced() as (session, cluster):
             head = clusters.head_of(cluster.nodes)
-            if head is None or cluster.account_id is None:
+            if head is None:
                 raise LineLostError
+            attempt = session.get_one(Attempt, head.attempt_id)
             unsettled = session.scalars(jobs.unsettled_on(cluster.id)).all()
             resume = [
                 pb.LogPosition(job_id=job.number, stream=stream, offset=offset)
@@ -65,8 +66,9 @@ class Ledger:
                 for stream, offset in jobs.stored_offsets(session, job.id).items()
             ]
             return Briefing(
-                account_id=cluster.account_id,
+                scope=Scope(attempt.account_id, attempt.scope),
                 head=head,
+                workers=[node for node in cluster.nodes if node.index and node.state is NodeState.RUNNING],
                 trust=Trust.open(self._runtime.sealer, cluster.sealed_trust),
                 watch=pb.WatchRequest(line_epoch=self.epoch, membership=_membership(cluster), resume=resume),
                 jobs_to_cancel=[
@@ -99,7 +101,7 @@ class Ledger:
             key = segment_key(job.tenancy["workspace_id"], job.id, stream, offset, size)
             self._runtime.blobs.put(key, io.BytesIO(chunk.data))
             place = {"stream": stream, "offset": offset, "size": size, "blob_key": key}
-            segments.append(LogSegment(**job.tenancy, **place, job_id=job.id, label=_text(chunk.label)))
+            segments.append(LogSegment(**job.tenancy, **place, job_id=job.id, label=as_text(chunk.label)))
         with self._fenced() as (session, _):
             session.add_all(segments)
 
@@ -109,11 +111,13 @@ class Ledger:
             job = session.get_one(Job, key.id)
             if job.status.is_final and not status.is_final:
                 return
-            job.status, job.reason = status, _text(state.reason) or None
+            job.status, job.reason = status, as_text(state.reason) or None
             job.started_at = moment(state.started_at) if state.HasField("started_at") else None
             if not status.is_final:
                 return
             job.ended_at, job.exit_codes, job.settled = moment(state.ended_at), _exit_codes(state), True
+            if any(run.out_of_memory for run in state.runs):
+                clusters.add_event(session, cluster, f"job {job.number} was killed for want of memory")
             commands.wake_for_cluster(session, cluster.id)
             traceparent = session.scalar(select(Command.traceparent).filter_by(id=job.command_id))
         # A node may have no route to a collector, so the job's span is sent from here.
@@ -142,7 +146,7 @@ def _membership(cluster: Cluster) -> pb.Membership:
             port=node.agent_port,
             cpus=cluster.offer.cpus if cluster.offer else 0,
             gpus=node.gpus,
-            lost=node.state is NodeState.STOPPED,
+            lost=node.state.is_off,
         )
     return pb.Membership(members=members)
 
@@ -152,8 +156,3 @@ def _exit_codes(state: pb.JobState) -> list[int | None]:
     return [
         run.exit_code if run.HasField("exit_code") and run.exit_code >= 0 else None for run in last_script
     ]
-
-
-def _text(from_agent: str) -> str:
-    """A tenant controls the agent, and this is stored and then shown on other people's terminals."""
-    return "".join(filter(str.isprintable, from_agent[:MAX_TEXT]))

@@ -9,12 +9,15 @@ from uuid import UUID
 import grpc
 import structlog
 
-from skyfleet.errors import TransientError
+from skyfleet.bundle.bundles import is_outdated
+from skyfleet.errors import SkyfleetError
 from skyfleet.lifecycle.reports import HEAD_SILENT, AgentReport
 from skyfleet.nodes.channels import dial_async
-from skyfleet.platform.accounts import provider_of
+from skyfleet.platform.accounts import provider_of_attempt
 from skyfleet.platform.runtime import Runtime
+from skyfleet.providers.protocol import Upgradable
 from skyfleet.schemas.jobs import JobStatus
+from skyfleet.store.scopes import Scope
 from skyfleet_proto import agent_pb2 as pb
 from skyfleet_proto.agent_pb2_grpc import AgentStub
 from skyfleet_proto.conventions import PROTOCOL_VERSION
@@ -24,7 +27,9 @@ from skyfleet_status_refresher.live_logs import LiveLogs
 if TYPE_CHECKING:
     from skyfleet_proto.agent_pb2_grpc import AgentAsyncStub
 
-CONNECT_SECONDS = 3
+# Short at first, so that a silent head is soon reported; then long enough for a slow path.
+CONNECT_SECONDS = (3, 12)
+UPGRADE_RETRY_SECONDS = 60
 CALL_SECONDS = 10
 # A segment is cut at this size or this age. With one more chunk it still fits a gRPC message.
 SEGMENT_BYTES = 2 * 2**20
@@ -34,7 +39,7 @@ log = structlog.get_logger()
 
 
 class Line:
-    def __init__(self, runtime: Runtime, ledger: Ledger, ask_provider: Callable[[UUID], None]) -> None:
+    def __init__(self, runtime: Runtime, ledger: Ledger, ask_provider: Callable[[Scope, UUID], None]) -> None:
         self._runtime = runtime
         self._ledger = ledger
         self._ask_provider = ask_provider
@@ -42,6 +47,8 @@ class Line:
         self._recorded: dict[int, JobStatus] = {}
         self._storing = asyncio.Lock()
         self._has_pending = asyncio.Event()
+        self._connect_seconds = CONNECT_SECONDS[0]
+        self._upgrading: asyncio.Task[None] | None = None
         self._task = asyncio.create_task(self._hold())
         self.epoch = ledger.epoch
         self.logs = LiveLogs()
@@ -49,6 +56,8 @@ class Line:
 
     def hang_up(self) -> None:
         self._task.cancel()
+        if self._upgrading:
+            self._upgrading.cancel()
 
     async def _hold(self) -> None:
         structlog.contextvars.bind_contextvars(cluster_id=str(self._ledger.cluster_id))
@@ -58,7 +67,7 @@ class Line:
                 if not await self._connect_and_listen(briefing):
                     await asyncio.to_thread(self._ledger.record_report, HEAD_SILENT)
                 # Unreachable is not dead: only the provider can say.
-                self._ask_provider(briefing.account_id)
+                self._ask_provider(briefing.scope, briefing.head.attempt_id)
                 await asyncio.sleep(0.1)
             except LineLostError:
                 return
@@ -68,15 +77,18 @@ class Line:
 
     async def _connect_and_listen(self, briefing: Briefing) -> bool:
         """Returns when the connection ends: False if it never opened."""
-        provider = await asyncio.to_thread(provider_of, self._runtime, briefing.account_id)
+        provider = await asyncio.to_thread(provider_of_attempt, self._runtime, briefing.head.attempt_id)
         async with contextlib.AsyncExitStack() as stack:
             try:
-                async with asyncio.timeout(CONNECT_SECONDS):
+                async with asyncio.timeout(self._connect_seconds):
                     target = await stack.enter_async_context(provider.connect(briefing.head))
                     channel = await stack.enter_async_context(dial_async(target, briefing.trust))
                     await channel.channel_ready()
-            except (OSError, TransientError):
+            except (OSError, SkyfleetError) as error:
+                log.info("line_not_opened", error=str(error))
+                self._connect_seconds = min(2 * self._connect_seconds, CONNECT_SECONDS[1])
                 return False
+            self._connect_seconds = CONNECT_SECONDS[0]
             self._jobs, self._recorded = {}, {}
             self.logs.restart_from(briefing.watch.resume)
             self.channel = channel
@@ -115,7 +127,25 @@ class Line:
         seen = AgentReport(fault=fault, silent_nodes=tuple(report.silent_nodes), idle_since=idle_since)
         await asyncio.to_thread(self._ledger.record_report, seen, report.autostop_due)
         if report.silent_nodes:
-            self._ask_provider(briefing.account_id)
+            self._ask_provider(briefing.scope, briefing.head.attempt_id)
+        if is_outdated(report.build) and not (self._upgrading and not self._upgrading.done()):
+            self._upgrading = asyncio.create_task(self._upgrade(briefing))
+
+    async def _upgrade(self, briefing: Briefing) -> None:
+        """The head last, since only its build is reported."""
+        while True:
+            try:
+                provider = await asyncio.to_thread(
+                    provider_of_attempt, self._runtime, briefing.head.attempt_id
+                )
+                if isinstance(provider, Upgradable):
+                    for node in [*briefing.workers, briefing.head]:
+                        await asyncio.to_thread(provider.upgrade, node)
+                    log.info("agents_upgraded")
+                return
+            except (SkyfleetError, OSError) as error:
+                log.warning("upgrade_failed", error=str(error))
+                await asyncio.sleep(UPGRADE_RETRY_SECONDS)
 
     async def _on_log(self, chunk: pb.LogChunk) -> None:
         number = chunk.position.job_id

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from uuid import UUID
 
 import structlog
 from sqlalchemy import select, update
@@ -12,12 +11,13 @@ from skyfleet.lifecycle.reaping import find_leftovers
 from skyfleet.lifecycle.reports import Node
 from skyfleet.platform.runtime import Runtime
 from skyfleet.providers.protocol import Provider
+from skyfleet.store.scopes import Scope
 from skyfleet.store.tables import Attempt
 
 log = structlog.get_logger()
 
 
-def reap(runtime: Runtime, account_id: UUID, provider: Provider, nodes: Sequence[Node]) -> Sequence[Node]:
+def reap(runtime: Runtime, scope: Scope, provider: Provider, nodes: Sequence[Node]) -> Sequence[Node]:
     """Returns the orphans, which it leaves alone."""
     finished = Attempt.finished_at.is_not(None)
     with runtime.transaction() as session:
@@ -25,7 +25,9 @@ def reap(runtime: Runtime, account_id: UUID, provider: Provider, nodes: Sequence
         leftovers = find_leftovers(nodes, dict(session.execute(listed).all()))
         # An attempt can leave things that a listing of nodes does not show.
         unreleased = session.scalars(
-            select(Attempt.id).where(finished, ~Attempt.released).filter_by(account_id=account_id)
+            select(Attempt.id)
+            .where(finished, ~Attempt.released)
+            .filter_by(account_id=scope.account_id, scope=scope.name)
         )
         doomed = leftovers.finished_attempts.union(unreleased)
     for attempt_id in doomed:

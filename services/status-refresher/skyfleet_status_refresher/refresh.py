@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from uuid import UUID
 
 import structlog
 from sqlalchemy import select
@@ -10,13 +11,16 @@ from sqlalchemy import select
 from skyfleet.errors import SkyfleetError
 from skyfleet.lifecycle.reports import HEAD_SILENT
 from skyfleet.nodes.agent_client import AgentClient, SilentAgentError
+from skyfleet.platform.accounts import provider_of
 from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.workflow import Done, Outcome, Work
+from skyfleet.providers.protocol import Scoped
 from skyfleet.schemas.clusters import ClusterStatus, EndCause
 from skyfleet.schemas.requests import EndedCluster, RefreshFailure, RefreshRequest, Result
-from skyfleet.store import clusters
+from skyfleet.store import clusters, scopes
 from skyfleet.store.paging import matches, might_match
-from skyfleet.store.tables import Account, Cluster
+from skyfleet.store.scopes import Scope
+from skyfleet.store.tables import Account, Attempt, Cluster
 from skyfleet_status_refresher.survey import survey
 
 PROBE_SECONDS = 2
@@ -39,17 +43,27 @@ def refresh(work: Work) -> Outcome:
             if matches(c.name, request.names)
         ]
         account_ids = session.scalars(select(Account.id).filter_by(workspace_id=command.workspace_id)).all()
+        in_use = scopes.in_use(session, account_ids)
+        placed = select(Attempt.cluster_id, Attempt.account_id, Attempt.scope).filter_by(
+            workspace_id=command.workspace_id, finished_at=None
+        )
+        scope_of = {cluster_id: Scope(account, name) for cluster_id, account, name in session.execute(placed)}
 
     result = Result()
-    for account_id in account_ids:
+    # Scopes with none of the clusters asked about are for finding orphans, when all are asked about.
+    wanted = {scope_of[cluster.id] for cluster in live if cluster.id in scope_of}
+    if not request.names:
+        wanted |= in_use | {scope for one in account_ids for scope in _usual_scopes(runtime, one)}
+    with ThreadPoolExecutor(PROBES_AT_ONCE) as pool:
+        surveys = {scope: pool.submit(survey, runtime, scope) for scope in wanted}
+    for scope, surveyed in surveys.items():
         try:
-            findings = survey(runtime, account_id)
-            failures = findings.failures
-            result.orphans += [node.id for node in findings.orphans]
+            failures = surveyed.result().failures
+            result.orphans += [node.id for node in surveyed.result().orphans]
         except Exception as error:
-            log.warning("survey_failed", account=str(account_id), exc_info=True)
+            log.warning("survey_failed", account=str(scope.account_id), scope=scope.name, exc_info=True)
             reason = str(error) if isinstance(error, SkyfleetError) else "the provider could not be asked"
-            failures = {cluster.id: reason for cluster in live if cluster.account_id == account_id}
+            failures = {cluster.id: reason for cluster in live if scope_of.get(cluster.id) == scope}
         result.failures += [
             RefreshFailure(name=c.name, error=failures[c.id]) for c in live if c.id in failures
         ]
@@ -65,9 +79,22 @@ def refresh(work: Work) -> Outcome:
             if matches(cluster.name, request.names):
                 cluster.end_unreported = False
                 result.ended.append(
-                    EndedCluster(name=cluster.name, cause=cluster.end_cause or EndCause.VANISHED)
+                    EndedCluster(
+                        name=cluster.name,
+                        cause=cluster.end_cause or EndCause.VANISHED,
+                        reason=cluster.status_reason,
+                    )
                 )
     return Done(result)
+
+
+def _usual_scopes(runtime: Runtime, account_id: UUID) -> list[Scope]:
+    try:
+        provider = provider_of(runtime, Scope(account_id))
+        names = provider.usual_scopes() if isinstance(provider, Scoped) else [""]
+    except SkyfleetError:
+        return []  # `check` says why
+    return [Scope(account_id, name) for name in names]
 
 
 def _probe_all(runtime: Runtime, up: Sequence[Cluster]) -> list[RefreshFailure]:

@@ -1,4 +1,4 @@
-"""One listing of an account: what it says of each cluster, and then the reaper's turn."""
+"""One listing of a scope: what it says of each cluster, and then the reaper's turn."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,13 +9,14 @@ from uuid import UUID
 import structlog
 from sqlalchemy import select
 
-from skyfleet.lifecycle.reports import Node, NodeState
+from skyfleet.lifecycle.reports import Node, NodeState, with_last_words
 from skyfleet.lifecycle.status import Activity
 from skyfleet.platform.accounts import provider_of
 from skyfleet.platform.runtime import Runtime
 from skyfleet.schemas.clusters import EndCause
 from skyfleet.store import clusters
 from skyfleet.store.database import now
+from skyfleet.store.scopes import Scope
 from skyfleet.store.tables import Attempt, Cluster
 from skyfleet_status_refresher.reaper import reap
 
@@ -29,26 +30,37 @@ class Findings:
     orphans: Sequence[Node]
 
 
-def survey(runtime: Runtime, account_id: UUID) -> Findings:
-    provider = provider_of(runtime, account_id)
+def survey(
+    runtime: Runtime, scope: Scope, only: UUID | None = None, last_words: Sequence[Node] = ()
+) -> Findings:
+    """`only` narrows it to one attempt. `last_words` are from nodes that a listing may no longer have."""
+    provider = provider_of(runtime, scope)
     with runtime.transaction() as session:
         listed_at = now(session)
-    nodes = provider.observe()
+    nodes = provider.observe(only)
     by_attempt: defaultdict[UUID | None, list[Node]] = defaultdict(list)
     for node in sorted(nodes, key=lambda node: node.index):
         by_attempt[node.attempt_id].append(node)
 
     with runtime.transaction() as session:
         columns = select(Cluster.id, Cluster.attempt_id, Cluster.nodes, Cluster.activity)
-        recorded = session.execute(columns.filter_by(account_id=account_id, ended_at=None)).all()
+        live = columns.filter_by(account_id=scope.account_id, ended_at=None)
+        here = live.join(Attempt, Attempt.id == Cluster.attempt_id).where(Attempt.scope == scope.name)
+        recorded = session.execute(
+            here.where(Attempt.cluster_id == Cluster.id, Attempt.id == only) if only else here
+        ).all()
     failures = {}
     for cluster_id, attempt_id, known, activity in recorded:
         seen = by_attempt[attempt_id]
         if unknown := [node for node in seen if node.state is NodeState.UNKNOWN]:
             failures[cluster_id] = unknown[0].detail
-        elif (activity is None and seen != known) or (activity is Activity.TERMINATING and not seen):
+        elif activity is Activity.TERMINATING and not seen:
             _record(runtime, cluster_id, seen, listed_at)
-    return Findings(failures, reap(runtime, account_id, provider, nodes))
+        elif activity is None:
+            ended = [node for node in last_words if node.attempt_id == attempt_id]
+            if (current := with_last_words(seen, [*ended, *known])) != known:
+                _record(runtime, cluster_id, current, listed_at)
+    return Findings(failures, reap(runtime, scope, provider, nodes))
 
 
 def _record(runtime: Runtime, cluster_id: UUID, nodes: Sequence[Node], listed_at: datetime) -> None:

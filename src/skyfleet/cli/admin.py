@@ -5,6 +5,8 @@ from pathlib import Path
 import click
 import tenacity
 
+from skyfleet.bundle.bundles import Bundles
+from skyfleet.bundle.lock import PLATFORMS
 from skyfleet.errors import TransientError
 from skyfleet.platform.bootstrap import bootstrap
 from skyfleet.platform.runtime import Runtime
@@ -31,7 +33,15 @@ def admin() -> None:
 @click.option(
     "--enable", multiple=True, metavar="PROVIDER", help="Give the workspace an account for this provider."
 )
-def init(user: str, workspace: str, local_nodes: Path | None, enable: Sequence[str]) -> None:
+@click.option(
+    "--kubeconfig",
+    metavar="FILES",
+    help="Enable Kubernetes with these files, separated as in PATH, which the services read at each use. "
+    "'--enable k8s' alone uses the services' own pod's credentials.",
+)
+def init(
+    user: str, workspace: str, local_nodes: Path | None, enable: Sequence[str], kubeconfig: str | None
+) -> None:
     """Create or upgrade the database, and accept the token in SKYFLEET_ADMIN_TOKEN. Safe to repeat."""
     token = os.environ.get("SKYFLEET_ADMIN_TOKEN", "")
     if len(token) < SHORTEST_TOKEN:
@@ -39,6 +49,9 @@ def init(user: str, workspace: str, local_nodes: Path | None, enable: Sequence[s
     if "local" in enable:
         raise click.UsageError("The local provider needs a folder: use --local-nodes.")
     accounts: dict[str, dict[str, str]] = {cloud_name(provider): {} for provider in enable}
+    if kubeconfig:
+        paths = [str(Path(path).expanduser().absolute()) for path in kubeconfig.split(os.pathsep) if path]
+        accounts["kubernetes"] = {"kubeconfig": os.pathsep.join(paths)}
     if local_nodes:
         accounts["local"] = {"folder": str(local_nodes.resolve())}
     once_it_answers = tenacity.Retrying(
@@ -49,3 +62,11 @@ def init(user: str, workspace: str, local_nodes: Path | None, enable: Sequence[s
     )
     once_it_answers(bootstrap, Runtime(load_settings()), user, workspace, token, accounts)
     click.echo("The database is ready.")
+
+
+@admin.command()
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+def runtime(folder: Path) -> None:
+    """Build the node runtimes in FOLDER, for a server with no route out. See SKYFLEET_RUNTIME_FOLDER."""
+    for architecture in PLATFORMS:
+        click.echo(Bundles(folder).base(architecture))

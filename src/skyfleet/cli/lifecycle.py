@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from skyfleet.cli import options, session
+from skyfleet.cli import options, session, ssh_hosts
 from skyfleet.client.api import Client
 from skyfleet.sdk import clusters
 from skyfleet.sdk.connection import connect
@@ -108,6 +108,7 @@ def _act(
             f"{verb} {len(targets)} cluster{'s' * (len(targets) > 1)}: {', '.join(targets)}?", yes
         )
     session.for_each_cluster(targets, submit, run_async, lambda name, _: f"Cluster {name} {outcome}.")
+    ssh_hosts.update(client)
 
 
 def _targets(client: Client, names: Sequence[str], all_own: bool, all_users: bool) -> list[str]:

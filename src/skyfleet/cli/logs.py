@@ -4,13 +4,14 @@ from collections.abc import Sequence
 import click
 
 from skyfleet.cli import job_output, options, session
-from skyfleet.cli.output import remark, timestamp
+from skyfleet.cli.output import remark, timestamp, warn
 from skyfleet.client import job_logs
 from skyfleet.client.api import Client
 from skyfleet.errors import NotFoundError
 from skyfleet.schemas.clusters import Cluster
 from skyfleet.schemas.jobs import Job
 from skyfleet.sdk.connection import connect
+from skyfleet.task.overrides import HOOK_EVENTS
 
 TAIL_WHEN_FOLLOWING = 1000
 
@@ -27,8 +28,14 @@ TAIL_WHEN_FOLLOWING = 1000
 @click.option("--sync-down", "-s", is_flag=True, help="Save the logs under ~/sky_logs, a file for each node.")
 @click.option("--provision", is_flag=True, help="Show how the cluster was last launched or started.")
 @options.accepted("--worker", "-w", type=int)
-@options.refused("--hook")
-@options.refused("--autostop", is_flag=True)
+@click.option(
+    "--hook",
+    is_flag=False,
+    flag_value="latest",
+    type=click.Choice(["latest", *HOOK_EVENTS]),
+    help="Show what the hooks of an event wrote.",
+)
+@click.option("--autostop", is_flag=True, hidden=True)
 @options.config
 def logs(
     name: str,
@@ -39,20 +46,28 @@ def logs(
     status: bool,
     sync_down: bool,
     provision: bool,
+    hook: str | None,
+    autostop: bool,
 ) -> None:
     """Show a job's output; by default the latest job's. Logs outlive their cluster.
 
     Exits with 0 if the job succeeded, 100 if it failed, 101 if it has not finished, 102 if there is no
     such job and 103 if it was cancelled.
     """
-    if status + sync_down + provision > 1:
-        raise click.UsageError("Use only one of --status, --sync-down and --provision.")
+    if autostop:
+        warn("--autostop is an old spelling; write --hook.")
+        hook = hook or "latest"
+    if status + sync_down + provision + bool(hook) > 1:
+        raise click.UsageError("Use only one of --status, --sync-down, --provision and --hook.")
     if len(job_ids) > (0 if provision else 1) and not sync_down:
         raise click.UsageError(
             "--provision takes no job." if provision else "Only --sync-down takes several jobs."
         )
     client = connect()
     cluster = session.one_cluster(client, name)
+    if hook:
+        _show_hooks(client, cluster, hook)
+        return
     if provision:
         _show_provisioning(client, cluster, follow)
         return
@@ -76,6 +91,16 @@ def _latest(client: Client, cluster: Cluster) -> list[Job]:
     if jobs := client.jobs(str(cluster.id), all_users=True, at_most=1):
         return jobs
     raise NotFoundError(f"Cluster {cluster.name} has no jobs.")
+
+
+def _show_hooks(client: Client, cluster: Cluster, event: str) -> None:
+    if event == "preemption":
+        raise NotFoundError("A preempted node takes its hooks' log with it. It also shows in 'kubectl logs'.")
+    if not (found := [log for log in client.hook_logs(str(cluster.id)) if event in ("latest", log.event)]):
+        raise NotFoundError(f"No such hooks have run on cluster {cluster.name}.")
+    click.echo(found[-1].output, nl=False)
+    for failure in found[-1].failures:
+        remark(f"On {found[-1].event}, {failure}.")
 
 
 def _show_provisioning(client: Client, cluster: Cluster, follow: bool) -> None:

@@ -8,7 +8,7 @@ import click
 import skyfleet
 from skyfleet.errors import SkyfleetError
 
-# Each command's module and summary, so that `--help` imports none of them.
+# Each command's module and summary, so that `--help` imports none of them. No summary hides it.
 COMMANDS = {
     "launch": ("submit", "Run a task on a new or existing cluster."),
     "exec": ("submit", "Run a task on a cluster that is up, with no setup."),
@@ -21,9 +21,12 @@ COMMANDS = {
     "start": ("lifecycle", "Start stopped clusters."),
     "down": ("lifecycle", "Terminate clusters."),
     "autostop": ("lifecycle", "Stop or terminate clusters once they are idle."),
+    "ssh-config": ("tunnels", "Make 'ssh CLUSTER' work."),
+    "ssh-proxy": ("tunnels", ""),
+    "port-forward": ("tunnels", "Reach a cluster's port from this machine."),
     "validate": ("validate", "Check task files, with no server."),
     "offers": ("market", "Show each cloud's best offer for a task."),
-    "gpus": ("market", "List accelerators and their prices."),
+    "gpus": ("market", "List accelerators: their prices, or which are free."),
     "show-gpus": ("market", "The same as 'gpus list'."),
     "check": ("market", "Say which providers can be used, and how to mend the rest."),
     "api": ("api", "Manage the server and its requests."),
@@ -52,7 +55,7 @@ class _Commands(click.Group):
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items() if summary])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -1,4 +1,4 @@
-"""`offers`, `gpus list` and `check`."""
+"""`offers`, `gpus` and `check`."""
 
 import json
 import sys
@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from skyfleet.cli import offer_tables, options, output, session, task_flags
+from skyfleet.cli import host_tables, offer_tables, options, output, session, task_flags
 from skyfleet.schemas.offers import AcceleratorQuery, Offer
 from skyfleet.sdk import market
 from skyfleet.task import accelerators, infra
@@ -64,7 +64,7 @@ def gpus() -> None:
 
 @gpus.command("list")
 @click.argument("accelerator", required=False, metavar="[NAME[:COUNT]]")
-@click.option("--infra", "place", help="A cloud, a cloud/region, or local.")
+@click.option("--infra", "place", help="A cloud, a cloud/region, local, k8s or k8s/CONTEXT.")
 @click.option("--cloud", hidden=True)
 @click.option("--region", hidden=True)
 @click.option(
@@ -83,7 +83,10 @@ def list_gpus(
     all_regions: bool,
     output_format: str,
 ) -> None:
-    """List accelerators. With a name, or part of one, list the machines that have it and their prices."""
+    """List accelerators. With a name, or part of one, list the machines that have it and their prices.
+
+    For Kubernetes, list each node with its GPUs, CPUs and memory, and how much of each is free.
+    """
     try:
         name, count = accelerators.parse(accelerator) if accelerator else (None, None)
         where = infra.split(place or infra.join(cloud, region, None))
@@ -91,6 +94,9 @@ def list_gpus(
         raise click.UsageError(str(error)) from None
     cloud = where["cloud"] and infra.cloud_name(where["cloud"])
     count = count if ":" in (accelerator or "") else None
+    if cloud == "kubernetes":
+        _list_hosts(cloud, where["region"], name, count, output_format)
+        return
     listing = market.accelerators(
         AcceleratorQuery(
             name=name,
@@ -115,6 +121,35 @@ def list_gpus(
         output.remark(reason)
     offer_tables.remark_on_ages(listing.catalogs)
     sys.exit(bool(listing.unavailable) and not listing.offers)
+
+
+@gpus.command()
+@click.option("--context", help="By default, the first that is allowed.")
+@click.option("--cleanup", is_flag=True, help="Only remove the pods that an unfinished run has left.")
+@options.run_async
+def label(context: str | None, cleanup: bool, run_async: bool) -> None:
+    """Label the Kubernetes nodes whose NVIDIA GPUs nothing names, by running nvidia-smi on each."""
+    request_id = market.label_gpus(context, cleanup)
+    if run_async:
+        session.announce(request_id)
+    else:
+        session.wait(request_id)
+        click.echo("No probe is left." if cleanup else "Every ready node with NVIDIA GPUs is labelled.")
+
+
+def _list_hosts(
+    provider: str, region: str | None, name: str | None, count: float | None, output_format: str
+) -> None:
+    hosts = [
+        host
+        for host in session.wait(market.hosts(provider, region))
+        if (name or "").lower() in (host.accelerator or "").lower()
+        and host.total.accelerators >= (count or 0)
+    ]
+    if output_format == "json":
+        output.print_json(hosts)
+    else:
+        host_tables.print_hosts(hosts)
 
 
 show_gpus = click.Command(

@@ -1,16 +1,20 @@
 """`status` and `events`."""
 
+import json
+import sys
 from collections.abc import Sequence
 
 import click
 
-from skyfleet.cli import options, output, session
+from skyfleet.cli import options, output, session, ssh_hosts
 from skyfleet.client.api import Client
 from skyfleet.errors import SkyfleetError
 from skyfleet.schemas.clusters import Cluster, ClusterStatus, EndCause
 from skyfleet.schemas.requests import RefreshRequest, RequestKind
+from skyfleet.sdk import clusters as sdk_clusters
 from skyfleet.sdk.connection import connect
 from skyfleet.sdk.requests import RequestId
+from skyfleet.task.units import MAX_PORT
 
 
 @click.command()
@@ -20,21 +24,35 @@ from skyfleet.sdk.requests import RequestId
 @options.verbose
 @options.all_users
 @options.output
-@options.refused("--endpoints", is_flag=True)
-@options.refused("--endpoint")
+@click.option("--endpoints", is_flag=True, help="Print where one cluster's open ports are reached.")
+@click.option("--endpoint", type=click.IntRange(1, MAX_PORT), metavar="PORT", help="The same, for one port.")
 @options.accepted("--show-managed-jobs/--no-show-managed-jobs")
 @options.accepted("--show-services/--no-show-services")
 @options.accepted("--show-pools/--no-show-pools")
 @options.config
 def status(
-    names: Sequence[str], refresh: bool, ip: bool, verbose: bool, all_users: bool, output_format: str
+    names: Sequence[str],
+    refresh: bool,
+    ip: bool,
+    endpoints: bool,
+    endpoint: int | None,
+    verbose: bool,
+    all_users: bool,
+    output_format: str,
 ) -> None:
     """List clusters, by name or glob. One that is not UP says why."""
+    if ip + endpoints + bool(endpoint) > 1:
+        raise click.UsageError("Use only one of --ip, --endpoints and --endpoint.")
     client = connect()
     if refresh:
         _refresh(client, names, all_users)
     clusters = session.find_clusters(client, names, all_users)
-    if ip:
+    ssh_hosts.update(client)
+    if endpoints or endpoint:
+        if len(clusters) != 1:
+            raise SkyfleetError("Endpoints are shown for exactly one cluster.")
+        _show_endpoints(clusters[0].name, endpoint, output_format)
+    elif ip:
         if len(clusters) != 1 or clusters[0].status is not ClusterStatus.UP:
             raise SkyfleetError("--ip needs exactly one cluster, and it must be UP.")
         click.echo(clusters[0].node_ips[0])
@@ -64,6 +82,21 @@ def events(name: str, output_format: str) -> None:
         output.print_table(rows, "No events.")
 
 
+def _show_endpoints(name: str, port: int | None, output_format: str) -> None:
+    found = session.wait(sdk_clusters.endpoints(name))
+    if port and found and port not in found:
+        raise SkyfleetError(
+            f"Port {port} of cluster {name} is not open. Launch it again with --ports {port}."
+        )
+    if output_format == "json":
+        click.echo(json.dumps({number: where for number, where in found.items() if port in (None, number)}))
+    elif found:
+        click.echo(
+            found[port] if port else "\n".join(f"{number}: {where}" for number, where in found.items())
+        )
+    sys.exit(not found)
+
+
 def _refresh(client: Client, names: Sequence[str], all_users: bool) -> None:
     body = RefreshRequest(names=list(names), all_users=all_users)
     result = session.wait(
@@ -71,9 +104,7 @@ def _refresh(client: Client, names: Sequence[str], all_users: bool) -> None:
     )
     for ended in result.ended:
         how = (
-            "was terminated by autodown"
-            if ended.cause is EndCause.AUTODOWN
-            else "vanished: the provider has none of its nodes"
+            "was terminated by autodown" if ended.cause is EndCause.AUTODOWN else f"vanished: {ended.reason}"
         )
         output.remark(f"Cluster {ended.name} {how}.")
     for failure in result.failures:

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from skyfleet.cli import options, session
+from skyfleet.cli import options, session, ssh_hosts
 from skyfleet.cli.job_output import show_logs
 from skyfleet.cli.output import remark
 from skyfleet.cli.task_flags import build_task, task_flags
@@ -65,8 +65,9 @@ def launch(
         if dryrun:
             return
         session.confirm(question or "", yes=question is None)
+        ssh_hosts.offer()
     request_id = submission.launch(task, name, retry_until_up, no_setup=no_setup, fast=fast)
-    _see_through(request_id, name, run_async, detach_run)
+    _see_through(request_id, name, run_async, detach_run, is_launch=True)
 
 
 @click.command("exec")
@@ -92,24 +93,31 @@ def execute(
 
 
 def _see_through(
-    request_id: RequestId[submission.Submitted], name: str, run_async: bool, detach_run: bool
+    request_id: RequestId[submission.Submitted],
+    name: str,
+    run_async: bool,
+    detach_run: bool,
+    is_launch: bool = False,
 ) -> None:
     if run_async:
         session.announce(request_id)
         return
     job_id, handle = session.wait(request_id)
-    hints = {"Run more": f"exec {name} COMMAND", "Terminate": f"down {name}"}
+    hints = {"Run more": f"skyfleet exec {name} COMMAND", "Terminate": f"skyfleet down {name}"}
+    if is_launch:
+        setup = "" if ssh_hosts.update(current_client()) else "skyfleet ssh-config && "
+        hints = {"Log in": f"{setup}ssh {name}", **hints}
     if job_id is None:
         remark("The task has nothing to run.")
     else:
         click.echo(f"Job submitted, ID: {job_id}")
         hints = {
-            "Its logs": f"logs {name} {job_id}",
-            "Cancel it": f"cancel {name} {job_id}",
-            "Queue": f"queue {name}",
+            "Its logs": f"skyfleet logs {name} {job_id}",
+            "Cancel it": f"skyfleet cancel {name} {job_id}",
+            "Queue": f"skyfleet queue {name}",
             **hints,
         }
-    remark("\n".join(f"  {f'{what}:':<11}skyfleet {command}" for what, command in hints.items()))
+    remark("\n".join(f"  {f'{what}:':<11}{command}" for what, command in hints.items()))
     if job_id is not None and handle and not detach_run:
         sys.exit(show_logs(current_client(), name, handle.cluster_id, job_id, follow=True))
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from skyfleet.client.server import Server
 from skyfleet.client.transport import Transport
-from skyfleet.schemas.clusters import Cluster, ClusterEvent
+from skyfleet.schemas.clusters import Cluster, ClusterEvent, HookLog
 from skyfleet.schemas.common import MAX_PAGE_SIZE, Page, Reply, ServerInfo
 from skyfleet.schemas.jobs import Job, LogChunk
 from skyfleet.schemas.offers import AcceleratorListing, AcceleratorQuery, Quote, QuoteRequest
@@ -41,6 +41,9 @@ class Client:
 
     def events(self, cluster: str) -> list[ClusterEvent]:
         return list(self._list(ClusterEvent, f"{_cluster_path(cluster)}/events"))
+
+    def hook_logs(self, cluster: str) -> list[HookLog]:
+        return list(self._list(HookLog, f"{_cluster_path(cluster)}/hooks"))
 
     def jobs(
         self, cluster: str, all_users: bool = False, unfinished: bool = False, at_most: int | None = None

@@ -31,9 +31,7 @@ def _configured(key: str) -> str:
 def find_server(say: Callable[[str], None]) -> Server:
     """Starts the standalone fleet if need be, reporting through `say`."""
     if (endpoint := remote_endpoint()) is None:
-        home = Home.from_environment()
-        running = launcher.ensure_running(home, say)
-        return Server(running.endpoint, home.credentials().token, is_standalone=True)
+        return standalone_server(Home.from_environment(), say)
     if not _is_http_url(endpoint):
         raise SkyfleetError(f"The endpoint must look like https://host:port, and is {endpoint!r}.")
     token = os.environ.get("SKYFLEET_TOKEN", "").strip()
@@ -44,6 +42,11 @@ def find_server(say: Callable[[str], None]) -> Server:
     if not token:
         raise SkyfleetError("An endpoint is set, so SKYFLEET_TOKEN must hold a token for that server.")
     return Server(endpoint, token, is_standalone=False)
+
+
+def standalone_server(home: Home, say: Callable[[str], None]) -> Server:
+    running = launcher.ensure_running(home, say)
+    return Server(running.endpoint, home.credentials().token, is_standalone=True)
 
 
 def _is_http_url(text: str) -> bool:

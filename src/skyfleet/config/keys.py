@@ -32,7 +32,7 @@ _FOR_CLIENTS = {
     "enable_gpu_direct placement_policy force_enable_external_ips",
     "azure": f"{_ON_VMS} resource_group_vm storage_account",
     "kubernetes": f"{_ON_PODS} ports networking kueue quota dws remote_identity enable_docker "
-    "set_pod_resource_limits post_provision_runcmd",
+    "set_pod_resource_limits post_provision_runcmd default_images",
     "ssh": _ON_PODS,
     "slurm": "sbatch_options quota cpu_partition provision_timeout",
     "vast": "datacenter_only create_instance_kwargs",
@@ -43,7 +43,7 @@ _ADMINS_SECTIONS = """api_server allowed_clouds workspaces rbac admin_policy db 
     dashboard plugins workspace_config"""
 _ADMINS_KEYS = """disabled capabilities ssh_proxy_command profile project_id tenant_id credentials_file_path
     controller allowed_contexts allowed_clusters allowed_node_pools allowed_nodes namespace autoscaler
-    pricing auto_mounts submit_as_user"""
+    pricing auto_mounts submit_as_user lost_after"""
 
 _SECTIONS = sorted({*_FOR_CLIENTS, *_ADMINS_SECTIONS.split(), *CLOUDS})
 _PROVIDER_VALUES = {
@@ -103,6 +103,11 @@ def for_clients(layer: Layer) -> tuple[Layer, list[KeyPath]]:
     return {
         name: keep(layer[name], keys.split(), (name,)) for name, keys in _FOR_CLIENTS.items() if name in layer
     }, dropped
+
+
+def shaping_machines(cloud: str) -> list[str]:
+    """The provider's keys that a machine keeps from its launch."""
+    return [key for key in _FOR_CLIENTS.get(cloud, "").split() if key != "provision_timeout"]
 
 
 def is_known(key: KeyPath) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from skyfleet.config.keys import BY_PLACE, Layer
+from skyfleet.config.pods import merge_pods
 from skyfleet.task.infra import cloud_name
 
 # The key that lists a provider's usable places, and what it calls one.
@@ -19,9 +20,9 @@ _BY_REGION = ("ssh_proxy_command",)
 
 
 def merge(earlier: Layer, later: Layer) -> Layer:
-    """Mappings merge, and any other value replaces."""
+    """Mappings merge, and any other value replaces, except inside a pod."""
     both = {
-        key: merge(earlier[key], value)
+        key: (merge_pods if key == "pod_config" else merge)(earlier[key], value)
         for key, value in later.items()
         if _are_mappings(earlier.get(key), value)
     }

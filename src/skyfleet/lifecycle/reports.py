@@ -1,5 +1,6 @@
 """What the provider and the agents say about a cluster."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from enum import StrEnum
 from uuid import UUID
@@ -11,8 +12,14 @@ class NodeState(StrEnum):
     BOOTING = "booting"
     RUNNING = "running"
     STOPPED = "stopped"
+    # It can never run again, and is listed only to say why.
+    ENDED = "ended"
     # The node exists, and the provider could not tell more.
     UNKNOWN = "unknown"
+
+    @property
+    def is_off(self) -> bool:
+        return self in (NodeState.STOPPED, NodeState.ENDED)
 
 
 class Node(BaseModel, frozen=True):
@@ -27,7 +34,19 @@ class Node(BaseModel, frozen=True):
     gpus: tuple[str, ...] = ()
     # It was not stopped from outside, so its autostop fired.
     powered_itself_off: bool = False
+    # What it waits for, or what became of it, in plain words.
     detail: str = ""
+
+
+def with_last_words(listed: Sequence[Node], earlier: Sequence[Node]) -> list[Node]:
+    """Keeps what is known of a node's end after the provider has forgotten the node."""
+    ended = {node.index: node for node in earlier if node.state is NodeState.ENDED}
+    return sorted((ended | {node.index: node for node in listed}).values(), key=lambda node: node.index)
+
+
+def as_text(untrusted: str, limit: int = 500) -> str:
+    """A tenant controls their nodes, and what those say is stored and shown on other people's terminals."""
+    return "".join(filter(str.isprintable, " ".join(untrusted[:limit].split())))
 
 
 class AgentReport(BaseModel, frozen=True):

@@ -61,6 +61,16 @@ class AgentClient:
     def set_autostop(self, policy: pb.AutostopRequest) -> None:
         self._call("SetAutostop", policy)
 
+    def set_hooks(self, hooks: pb.Hooks) -> None:
+        self._call("SetHooks", hooks)
+
+    def run_hooks(self, event: str, command_id: UUID) -> pb.HookOutcome:
+        """Starts them once. Call it again until they have finished."""
+        outcome: pb.HookOutcome = self._call(
+            "RunHooks", pb.HookRequest(event=event, command_id=command_id.hex)
+        )
+        return outcome
+
     def sync(self, mounts: Sequence[pb.Mount]) -> list[str]:
         """Unpacks on every node, or returns the archives that must be sent first."""
         return list(self._call("Sync", pb.SyncRequest(mounts=mounts), TRANSFER_SECONDS).missing)

@@ -28,6 +28,7 @@ def agent_config(trust: Trust, settings: Settings) -> AgentConfig:
         authority_pem=trust.authority.encode(),
         certificate_pem=trust.peer_certificate.encode(),
         key_pem=trust.peer_key.encode(),
+        ssh_host_key=trust.ssh_host_key.encode(),
         autostop_patience_seconds=settings.autostop_patience_seconds,
         unacknowledged_grace_seconds=settings.unacknowledged_grace_seconds,
     )

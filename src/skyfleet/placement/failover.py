@@ -20,7 +20,7 @@ class Shortage(BaseModel, frozen=True):
         if (ours.cloud, ours.region, ours.use_spot) != (offer.cloud, offer.region, offer.use_spot):
             return False
         if self.kind == "capacity":
-            return (ours.zone, ours.instance_type, ours.gpus) == (offer.zone, offer.instance_type, offer.gpus)
+            return (ours.zone, ours.describe(1)) == (offer.zone, offer.describe(1))
         return ours.accelerators.keys() == offer.accelerators.keys() and _size(offer) >= _size(ours)
 
     def __str__(self) -> str:

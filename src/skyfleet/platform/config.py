@@ -1,19 +1,20 @@
 """The config that applies to one command: the server's file, under what its client sent."""
 
 from collections.abc import Sequence
+from uuid import UUID
 
 from skyfleet.config import files, keys
 from skyfleet.config.layers import Config
 from skyfleet.errors import InvalidError
 from skyfleet.platform.runtime import Runtime
-from skyfleet.store.tables import Command, Workspace
+from skyfleet.store.tables import Workspace
 
 
-def config_for(runtime: Runtime, command: Command, client: Sequence[keys.Layer] = ()) -> Config:
+def config_for(runtime: Runtime, workspace_id: UUID, client: Sequence[keys.Layer] = ()) -> Config:
     """The file is read each time, so an edit needs no restart."""
     server = files.load_file(files.first_present(runtime.settings.config_files)).values
     with runtime.transaction() as session:
-        workspace = session.get_one(Workspace, command.workspace_id).name
+        workspace = session.get_one(Workspace, workspace_id).name
     return Config(server, workspace, client)
 
 

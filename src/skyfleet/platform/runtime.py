@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import resource
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -17,6 +18,7 @@ from sqlalchemy.exc import ProgrammingError
 from sqlalchemy.orm import Session
 
 from skyfleet.blobs import BlobStore, FolderBlobStore
+from skyfleet.bundle.bundles import Bundles
 from skyfleet.catalog.library import Catalogs
 from skyfleet.errors import SkyfleetError
 from skyfleet.platform import telemetry
@@ -27,6 +29,7 @@ from skyfleet.store.tables import Deployment
 
 ADVANCE_TASK = "skyfleet.advance"
 WAKEUP_CHANNEL = "skyfleet:wakeups"
+MAX_DESCRIPTORS = 65_536
 REDIS_TIMEOUTS = {"socket_timeout": 5, "socket_connect_timeout": 2, "socket_keepalive": True}
 
 Value = TypeVar("Value")
@@ -41,6 +44,7 @@ class Runtime:
         self.sealer = Sealer([key.get_secret_value() for key in settings.encryption_keys])
         self.blobs: BlobStore = FolderBlobStore(settings.blob_folder)
         self.catalogs = Catalogs(self.blobs, settings.catalog_dir, settings.catalog_url)
+        self.bundles = Bundles(settings.runtime_folder or settings.blob_folder / "runtimes")
         redis_url = settings.redis_url.get_secret_value()
         self.redis = redis.Redis.from_url(redis_url, retry=Retry(NoBackoff(), 1), **REDIS_TIMEOUTS)
         self.celery = celery.Celery("skyfleet", broker=redis_url, set_as_current=False, fixups=[])
@@ -59,6 +63,10 @@ class Runtime:
     @classmethod
     def for_service(cls, name: str) -> "Runtime":
         runtime = cls(load_settings())
+        # A line through a port-forward takes four descriptors, and the usual soft limit is 1,024.
+        with contextlib.suppress(ValueError):
+            _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, MAX_DESCRIPTORS), hard))
         telemetry.configure(name)
         log.info("service_started", deployment=str(runtime.deployment.id))
         return runtime

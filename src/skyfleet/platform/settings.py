@@ -26,6 +26,8 @@ class Settings(BaseSettings):
     config_files: Annotated[
         list[Path], NoDecode, BeforeValidator(lambda paths: str(paths).split(os.pathsep) if paths else [])
     ] = []
+    # Node runtimes are built here on first use. By default, a folder in the blob folder.
+    runtime_folder: Path | None = None
     catalog_dir: Path | None = None
     catalog_url: str | None = None
 

@@ -6,11 +6,11 @@ from uuid import UUID
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from skyfleet.platform.sealing import Sealer
-from skyfleet_proto.conventions import CONTROL_IDENTITY, PEER_IDENTITY
+from skyfleet_proto.conventions import CONTROL_IDENTITY, PEER_IDENTITY, SERVER_NAME_SUFFIX
 
 # Trust ends with its cluster, so an expiry could only strand a long-lived one.
 LIFETIME = timedelta(days=30 * 365)
@@ -29,10 +29,17 @@ class Trust:
     # Server and client. It goes to the nodes, where a tenant can read it.
     peer_certificate: str
     peer_key: str
+    # For SSH on the nodes, in OpenSSH's format.
+    ssh_host_key: str
+
+    @property
+    def ssh_public_key(self) -> str:
+        key = serialization.load_ssh_private_key(self.ssh_host_key.encode(), None).public_key()
+        return key.public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH).decode()
 
     @classmethod
     def issue(cls, subject_id: UUID) -> "Trust":
-        server_name = f"{subject_id}.skyfleet.internal"
+        server_name = f"{subject_id}{SERVER_NAME_SUFFIX}"
         signer, control, peer = (ec.generate_private_key(ec.SECP256R1()) for _ in range(3))
 
         def certify(name: str, key: ec.EllipticCurvePrivateKey, *extensions: x509.ExtensionType) -> str:
@@ -59,6 +66,7 @@ class Trust:
             control_key=_pem(control),
             peer_certificate=certify(PEER_IDENTITY, peer, x509.ExtendedKeyUsage([client, server]), named),
             peer_key=_pem(peer),
+            ssh_host_key=_pem(ed25519.Ed25519PrivateKey.generate(), serialization.PrivateFormat.OpenSSH),
         )
 
     @classmethod
@@ -73,6 +81,8 @@ def _name(common_name: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
 
 
-def _pem(key: ec.EllipticCurvePrivateKey) -> str:
-    form = serialization.PrivateFormat.PKCS8
+def _pem(
+    key: ec.EllipticCurvePrivateKey | ed25519.Ed25519PrivateKey,
+    form: serialization.PrivateFormat = serialization.PrivateFormat.PKCS8,
+) -> str:
     return key.private_bytes(serialization.Encoding.PEM, form, serialization.NoEncryption()).decode()

@@ -1,14 +1,15 @@
 """What the fleet needs of a provider. Optional abilities are protocols of their own."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 from uuid import UUID
 
+from skyfleet.bundle.bundles import Bundles
 from skyfleet.catalog.market import Market
 from skyfleet.lifecycle.reports import Node
-from skyfleet.schemas.offers import Offer
+from skyfleet.schemas.offers import Host, Offer
 from skyfleet.task.resources import Resources
 from skyfleet_proto.agent_pb2 import AgentConfig
 
@@ -20,6 +21,18 @@ class ProviderContext:
     account: Mapping[str, Any]
     # For a cloud, whose offers come from its catalog.
     market: Market
+    bundles: Bundles
+    # The provider's section of the config, as it applies to a region.
+    settings: Callable[[str | None], Mapping[str, Any]]
+    # For a `Scoped` provider: the part of the account that its nodes are in.
+    scope: str = ""
+
+
+@dataclass(frozen=True)
+class RegistryLogin:
+    server: str
+    username: str
+    password: str = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -35,6 +48,12 @@ class LaunchOrder:
     resources: Resources
     # The provider's section of the config, as it applies to this workspace and region.
     settings: Mapping[str, Any]
+    cluster_name: str = "cluster"
+    login: RegistryLogin | None = None
+    # How long the hooks for a preemption may take.
+    notice_seconds: int = 0
+    # Since the attempt was recorded.
+    waited_seconds: float = 0
 
 
 class Provider(Protocol):
@@ -55,10 +74,13 @@ class Provider(Protocol):
         """What it would ignore or do differently. Raises DeniedError for a mount that it cannot make."""
 
     def launch(self, order: LaunchOrder) -> list[Node]:
-        """Repeating an attempt returns the same nodes. Raises OutOfCapacityError or QuotaExceededError."""
+        """Repeated, with the same nodes as its result, for as long as any is booting.
+
+        Raises OutOfCapacityError or QuotaExceededError, and then holds none of them.
+        """
 
     def observe(self, attempt_id: UUID | None = None) -> list[Node]:
-        """This deployment's nodes in the account, or one attempt's. Raises instead of listing too few."""
+        """This deployment's nodes in the scope, or one attempt's. Raises instead of listing too few."""
 
     def terminate(self, attempt_id: UUID) -> None:
         """The nodes are gone once `observe` leaves them out."""
@@ -81,3 +103,53 @@ class Stoppable(Protocol):
 
     def start(self, attempt_id: UUID) -> None:
         """Starts those that are stopped. Raises OutOfCapacityError."""
+
+
+@runtime_checkable
+class Scoped(Protocol):
+    """Its account is listed a part at a time."""
+
+    def scope_of(self, offer: Offer) -> str: ...
+
+    def usual_scopes(self) -> list[str]:
+        """Where a launch could go now. With none, the provider counts as not enabled."""
+
+
+@runtime_checkable
+class Watchable(Protocol):
+    def changes(self) -> AsyncIterator[Node | None]:
+        """Each node of the scope as it changes, or None if some change may have been missed."""
+
+
+@runtime_checkable
+class Upgradable(Protocol):
+    def upgrade(self, node: Node) -> None:
+        """Restarts the node's agent as this server's build. Its jobs go on."""
+
+
+@dataclass(frozen=True)
+class Endpoints:
+    by_port: dict[int, str]
+    # Why there are none, or who can reach them.
+    remark: str = ""
+
+
+@runtime_checkable
+class Exposing(Protocol):
+    def open_ports(self, head: Node, ports: Sequence[int], /) -> None: ...
+
+    def endpoints(self, head: Node, ports: Sequence[int], /) -> Endpoints: ...
+
+
+@runtime_checkable
+class Inventoried(Protocol):
+    def hosts(self, region: str | None, say: Callable[[str], None]) -> list[Host]:
+        """Says which regions it could not ask, and raises if that is all of them."""
+
+
+@runtime_checkable
+class Labelling(Protocol):
+    def label_gpus(self, region: str | None, say: Callable[[str], None]) -> list[str]:
+        """Finds out which GPUs unlabelled hosts have. Repeated until it returns no host as unfinished."""
+
+    def end_labelling(self, region: str | None) -> None: ...

@@ -4,16 +4,22 @@ import functools
 from importlib.metadata import EntryPoint, entry_points
 
 from skyfleet.providers.errors import DeniedError
-from skyfleet.providers.protocol import Provider, ProviderContext
+from skyfleet.providers.protocol import Provider, Scoped
 
 
 @functools.cache
 def installed_providers() -> dict[str, EntryPoint]:
-    return {entry_point.name: entry_point for entry_point in entry_points(group="skyfleet.providers")}
+    """Of two with one name, the first on Python's path, as with modules."""
+    found = entry_points(group="skyfleet.providers")
+    return {entry_point.name: found[entry_point.name] for entry_point in found}
 
 
-def build_provider(name: str, context: ProviderContext) -> Provider:
+def provider_class(name: str) -> type[Provider]:
     if name not in installed_providers():
         raise DeniedError(f"The provider {name} is not installed on the server.")
-    provider: Provider = installed_providers()[name].load()(context)
-    return provider
+    loaded: type[Provider] = installed_providers()[name].load()
+    return loaded
+
+
+def is_scoped(name: str) -> bool:
+    return name in installed_providers() and issubclass(provider_class(name), Scoped)

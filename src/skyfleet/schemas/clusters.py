@@ -2,6 +2,8 @@ from datetime import datetime
 from enum import StrEnum
 from uuid import UUID
 
+from pydantic import Field
+
 from skyfleet.schemas.common import Reply
 from skyfleet.schemas.offers import Offer
 from skyfleet.task.resources import Autostop
@@ -36,9 +38,18 @@ class Cluster(Reply):
     autostop: Autostop | None
     idle_since: datetime | None
     provision_request_id: UUID | None
+    ssh_host_key: str = Field(description="The public key that SSH on any of its nodes shows.")
 
 
 class ClusterEvent(Reply):
     at: datetime
     status: ClusterStatus
     message: str | None
+
+
+class HookLog(Reply):
+    """The end of what an event's hooks wrote on the head node, as of their last run."""
+
+    event: str
+    output: str
+    failures: list[str]

@@ -90,3 +90,20 @@ class ProviderCheck(Reply):
     problem: str | None = None
     remedy: str | None = None
     capacity: list[Offer] = Field([], description="For owned hardware: what there is.")
+
+
+class Amounts(Reply):
+    cpus: float = 0
+    memory: float = Field(0, description="GB.")
+    accelerators: float = 0
+
+
+class Host(Reply):
+    """One machine of owned hardware."""
+
+    name: str
+    region: str | None
+    accelerator: str | None = Field(description="Null if it has none, or nothing says which.")
+    total: Amounts
+    free: Amounts | None = Field(description="Null if what runs there cannot be listed.")
+    problem: str | None = Field(None, description="Why it takes no work.")

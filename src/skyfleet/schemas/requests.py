@@ -12,10 +12,11 @@ from skyfleet.config import keys
 from skyfleet.schemas.clusters import EndCause
 from skyfleet.schemas.common import Reply
 from skyfleet.schemas.jobs import JobId
-from skyfleet.schemas.offers import CatalogAge, Offer, Placement, ProviderCheck
+from skyfleet.schemas.offers import CatalogAge, Host, Offer, Placement, ProviderCheck
 from skyfleet.schemas.uploads import MAX_ARCHIVES, Digest, Mount
 from skyfleet.task.fields import Model, Text, storable
 from skyfleet.task.model import TaskSpec
+from skyfleet.task.overrides import Hook
 from skyfleet.task.resources import Autostop
 from skyfleet.task.storage import WORKDIR, MountPath
 
@@ -31,6 +32,9 @@ class RequestKind(StrEnum):
     CANCEL = "cancel"
     REFRESH = "refresh"
     CHECK = "check"
+    ENDPOINTS = "endpoints"
+    HOSTS = "hosts"
+    LABEL_GPUS = "label-gpus"
     # Filed by the fleet when a cluster has been idle for as long as its autostop says.
     IDLE = "idle"
 
@@ -81,6 +85,7 @@ class LaunchRequest(ExecRequest):
     no_setup: bool = False
     fast: bool = Field(False, description="Skip setup and file mounts if the cluster is already up.")
     retry_until_up: bool = False
+    hooks: list[Hook] = Field([], max_length=32, description="They replace the cluster's.")
 
     def mounts(self) -> list[Mount]:
         return super().mounts() + self.file_mounts
@@ -116,9 +121,19 @@ class CheckRequest(Model):
     providers: list[Text] = Field([], max_length=100, description="Empty for the usual ones.")
 
 
+class HostsRequest(Model):
+    provider: Text
+    region: Text | None = Field(None, description="Null for every one that is allowed.")
+
+
+class LabelGpusRequest(HostsRequest):
+    cleanup: bool = Field(False, description="Only remove what an unfinished labelling has left.")
+
+
 class EndedCluster(Reply):
     name: str
     cause: EndCause
+    reason: str | None = None
 
 
 class RefreshFailure(Reply):
@@ -135,6 +150,8 @@ class Result(Reply):
     placement: Placement | None = None
     catalogs: list[CatalogAge] = []
     providers: list[ProviderCheck] = []
+    hosts: list[Host] = []
+    endpoints: dict[int, str] = Field({}, description="By port. The request's progress explains any lack.")
     cancelled_job_ids: list[int] = []
     ended: list[EndedCluster] = []
     failures: list[RefreshFailure] = []

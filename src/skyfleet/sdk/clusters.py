@@ -88,6 +88,18 @@ def autostop(
     )
 
 
+def endpoints(cluster: str, port: int | str | None = None) -> RequestId[dict[int, str]]:
+    """By port. If there are none, `stream_and_get` shows why."""
+    client = connect()
+    return RequestId.of(
+        client,
+        client.submit(RequestKind.ENDPOINTS, cluster),
+        lambda result: {
+            n: where for n, where in result.endpoints.items() if port is None or str(port) == str(n)
+        },
+    )
+
+
 def _command(kind: RequestKind, cluster_name: str, body: BaseModel | None) -> RequestId[None]:
     client = connect()
     return RequestId.of(client, client.submit(kind, cluster_name, body), lambda _: None)

@@ -15,12 +15,13 @@ from skyfleet.errors import InvalidError, ResourcesUnavailableError
 from skyfleet.schemas.offers import (
     AcceleratorListing,
     AcceleratorQuery,
+    Host,
     Offer,
     ProviderCheck,
     Quote,
     QuoteRequest,
 )
-from skyfleet.schemas.requests import CheckRequest, RequestKind
+from skyfleet.schemas.requests import CheckRequest, HostsRequest, LabelGpusRequest, RequestKind
 from skyfleet.sdk.connection import connect
 from skyfleet.sdk.requests import RequestId, get
 from skyfleet.sdk.resources import Resources
@@ -72,6 +73,18 @@ def check(infra_list: Sequence[str] | None = None) -> RequestId[list[ProviderChe
     return RequestId.of(client, client.submit(RequestKind.CHECK, None, body), lambda result: result.providers)
 
 
+def hosts(provider: str, region: str | None) -> RequestId[list[Host]]:
+    client = connect()
+    request = client.submit(RequestKind.HOSTS, None, HostsRequest(provider=provider, region=region))
+    return RequestId.of(client, request, lambda result: result.hosts)
+
+
+def label_gpus(context: str | None, cleanup: bool) -> RequestId[None]:
+    client = connect()
+    body = LabelGpusRequest(provider="kubernetes", region=context, cleanup=cleanup)
+    return RequestId.of(client, client.submit(RequestKind.LABEL_GPUS, None, body), lambda _: None)
+
+
 def quote(tasks: Sequence[model.Task], is_pipeline: bool) -> Quote:
     # Only what bears on the price, so that no value need be given and no secret is sent.
     specs = [
@@ -90,9 +103,8 @@ def accelerators(query: AcceleratorQuery) -> AcceleratorListing:
     [provider] = get(check([query.cloud]))
     if not provider.enabled:
         return AcceleratorListing(offers=[], unavailable=[f"{query.cloud} is not enabled."])
-    named = [
-        o for o in provider.capacity for name in o.accelerators if (query.name or "").lower() in name.lower()
-    ]
+    there = [offer for offer in provider.capacity if query.region in (None, offer.region)]
+    named = [o for o in there for name in o.accelerators if (query.name or "").lower() in name.lower()]
     return AcceleratorListing(
         offers=[offer for offer in named if sum(offer.accelerators.values()) >= (query.count or 0)]
     )

@@ -5,7 +5,7 @@ from skyfleet.clouds import AWS, GCP, OCI, SSH, Azure, Kubernetes, Lambda, Nebiu
 from skyfleet.schemas.clusters import ClusterStatus
 from skyfleet.schemas.jobs import JobStatus
 from skyfleet.schemas.offers import Offer
-from skyfleet.sdk.clusters import StatusRefreshMode, autostop, down, start, status, stop
+from skyfleet.sdk.clusters import StatusRefreshMode, autostop, down, endpoints, start, status, stop
 from skyfleet.sdk.jobs import cancel, download_logs, job_status, queue, tail_logs
 from skyfleet.sdk.market import check, list_accelerators, optimize
 from skyfleet.sdk.records import ClusterHandle, ClusterRecord, JobRecord
@@ -60,6 +60,7 @@ __all__ = [
     "clouds",
     "down",
     "download_logs",
+    "endpoints",
     "exceptions",
     "exec",
     "get",

@@ -144,6 +144,8 @@ def _revived(request_id: str) -> RequestId[Any]:
     def convert(result: Result) -> Any:
         if request.kind in (RequestKind.LAUNCH, RequestKind.EXEC):
             return result.job_id, handle_of(client, result)
+        if request.kind is RequestKind.ENDPOINTS:
+            return result.endpoints
         return handle_of(client, result) if request.kind is RequestKind.START else None
 
     return RequestId.of(client, request, convert)

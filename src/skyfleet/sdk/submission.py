@@ -58,8 +58,11 @@ def launch(
         return _dry_run(single, name)
     client, resolved, common = _prepare(single)
     switches = {"no_setup": no_setup, "fast": fast, "retry_until_up": retry_until_up}
+    hooks = resolved.config.hooks if resolved.config else []
     request = client.submit(
-        RequestKind.LAUNCH, name, LaunchRequest(**common, **_upload(client, resolved), **switches)
+        RequestKind.LAUNCH,
+        name,
+        LaunchRequest(**common, **_upload(client, resolved), **switches, hooks=hooks),
     )
     return RequestId.of(client, request, lambda result: (result.job_id, handle_of(client, result)))
 

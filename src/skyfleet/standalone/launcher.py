@@ -105,7 +105,10 @@ def _await_ready(home: Home, lock: IO[bytes]) -> Running | None:
 
 
 def _absolute(variable: str) -> dict[str, str]:
-    return {variable: str(Path(value).expanduser().absolute())} if (value := os.environ.get(variable)) else {}
+    paths = [
+        Path(path).expanduser().absolute() for path in os.environ.get(variable, "").split(os.pathsep) if path
+    ]
+    return {variable: os.pathsep.join(map(str, paths))} if paths else {}
 
 
 def _spawn_supervisor(home: Home, arguments: list[str]) -> None:
@@ -114,7 +117,12 @@ def _spawn_supervisor(home: Home, arguments: list[str]) -> None:
         subprocess.run(
             [sys.executable, "-P", "-m", "skyfleet.standalone.supervisor", str(home.path), *arguments],
             cwd="/",
-            env={**os.environ, **_absolute("SKYFLEET_CATALOG_DIR")},
+            env={
+                **os.environ,
+                **_absolute("SKYFLEET_CATALOG_DIR"),
+                **_absolute("SKYFLEET_RUNTIME_FOLDER"),
+                **_absolute("KUBECONFIG"),
+            },
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

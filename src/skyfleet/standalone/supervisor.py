@@ -67,8 +67,10 @@ def _start_engines(home: Home, engines: Engines, children: Children) -> dict[str
         "SKYFLEET_CONFIG_FILES": os.pathsep.join(map(str, home.server_configs())),
         "SKYFLEET_BLOB_FOLDER": str(home.folder("blobs")),
     }
+    accounts = ["--local-nodes", str(home.folder("nodes"))]
+    accounts += ["--kubeconfig", os.environ.get("KUBECONFIG") or "~/.kube/config"]
     init = subprocess.Popen(
-        [*_SKYFLEET, "admin", "init", "--user", _user_name(), "--local-nodes", str(home.folder("nodes"))],
+        [*_SKYFLEET, "admin", "init", "--user", _user_name(), *accounts],
         env=environment | {"SKYFLEET_ADMIN_TOKEN": credentials.token},
     )
     try:

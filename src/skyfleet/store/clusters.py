@@ -9,7 +9,7 @@ from sqlalchemy import Select, func, select, update
 from sqlalchemy.orm import Session
 
 from skyfleet.errors import ClusterDoesNotExist
-from skyfleet.lifecycle.reports import Node, NodeState
+from skyfleet.lifecycle.reports import Node, NodeState, with_last_words
 from skyfleet.lifecycle.status import Status, derive_status
 from skyfleet.schemas.clusters import ClusterStatus, EndCause
 from skyfleet.schemas.jobs import JobStatus
@@ -59,14 +59,18 @@ def record_nodes(
     session: Session, cluster: Cluster, nodes: Sequence[Node], seen_at: datetime | None = None
 ) -> None:
     cluster.nodes_seen_at = seen_at or now(session)
-    if list(nodes) == cluster.nodes:
+    before, cluster.nodes = _as_members(cluster.nodes), with_last_words(nodes, cluster.nodes)
+    if (after := _as_members(cluster.nodes)) == before:
         return
-    if head_of(nodes) != head_of(cluster.nodes):
+    if head_of(after) != head_of(before):
         cluster.agent = None
-    cluster.nodes = list(nodes)
-    cluster.needs_line = head_of(nodes) is not None
+    cluster.needs_line = head_of(after) is not None
     # A line starts by telling the head who its members are, so new members need a new line.
     drop_line(session, cluster)
+
+
+def _as_members(nodes: Sequence[Node]) -> list[Node]:
+    return [node.model_copy(update={"detail": ""}) for node in nodes]
 
 
 def drop_line(session: Session, cluster: Cluster) -> None:
@@ -87,7 +91,7 @@ def restate(session: Session, cluster: Cluster) -> None:
     _set_status(session, cluster, derived)
     if derived.status is ClusterStatus.STOPPED:
         cluster.autodown_armed = False
-    head_is_off = all(node.index != 0 or node.state is NodeState.STOPPED for node in cluster.nodes)
+    head_is_off = all(node.index != 0 or node.state.is_off for node in cluster.nodes)
     if head_is_off and cluster.activity is None:
         jobs.presume_ended(
             session, cluster.id, JobStatus.FAILED_DRIVER, "the head node stopped; outcome unknown"

@@ -21,7 +21,10 @@ PROVISIONER = "provisioner"
 STATUS_REFRESHER = "status-refresher"
 
 # These change no cluster, so they need not wait behind one that does.
-_OWN_LANE = (RequestKind.PLAN, RequestKind.CANCEL, RequestKind.REFRESH, RequestKind.CHECK)
+_OWN_LANE = (
+    *(RequestKind.PLAN, RequestKind.CANCEL, RequestKind.REFRESH, RequestKind.CHECK),
+    *(RequestKind.ENDPOINTS, RequestKind.HOSTS, RequestKind.LABEL_GPUS),
+)
 
 _unfinished = Command.finished_at.is_(None)
 

@@ -3,7 +3,6 @@
 A replica renews one row of its own, whatever it holds. Deleting that row frees all of it.
 """
 
-from collections.abc import Sequence
 from datetime import timedelta
 from uuid import UUID
 
@@ -51,12 +50,13 @@ def has_free_lines(session: Session) -> bool:
     return session.scalar(select(Cluster.id).where(_line_is_free).limit(1)) is not None
 
 
-def claim_accounts(session: Session, replica_id: UUID) -> Sequence[UUID]:
+def claim_accounts(session: Session, replica_id: UUID) -> dict[UUID, str]:
+    """Returns the provider of each account that this replica now watches."""
     free = select(Account.id).filter_by(watcher_id=None).with_for_update(key_share=True, skip_locked=True)
     session.execute(
         update(Account).where(Account.id.in_(free.limit(CLAIM_BATCH))).values(watcher_id=replica_id)
     )
-    return session.scalars(select(Account.id).filter_by(watcher_id=replica_id)).all()
+    return dict(session.execute(select(Account.id, Account.provider).filter_by(watcher_id=replica_id)).all())
 
 
 def line_address(session: Session, cluster_id: UUID) -> str | None:

@@ -11,7 +11,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, declared_attr, mapped_column
 from skyfleet.lifecycle.reports import AgentReport, Node
 from skyfleet.lifecycle.status import Activity
 from skyfleet.placement.failover import Shortage
-from skyfleet.schemas.clusters import ClusterStatus, EndCause
+from skyfleet.schemas.clusters import ClusterStatus, EndCause, HookLog
 from skyfleet.schemas.jobs import JobStatus
 from skyfleet.schemas.offers import Offer
 from skyfleet.schemas.requests import RequestKind, RequestStatus, Result
@@ -125,6 +125,7 @@ class Cluster(Owned, Base):
     name: Mapped[str]
     num_nodes: Mapped[int]
     sealed_trust: Mapped[str] = mapped_column(deferred=True)
+    ssh_host_key: Mapped[str]
 
     # Intent, written by the command that holds the epoch.
     epoch: Mapped[int] = mapped_column(BigInteger, default=0)
@@ -135,6 +136,10 @@ class Cluster(Owned, Base):
     autostop: Mapped[Autostop | None] = mapped_column(Versioned(Autostop))
     # The running head has been told to autodown, so its powering off means the end.
     autodown_armed: Mapped[bool] = mapped_column(default=False)
+    ports: Mapped[list[str]] = mapped_column(Versioned(list[str]), default=list)
+    # For each event that has hooks, the longest that they may take.
+    hook_seconds: Mapped[dict[str, int]] = mapped_column(Versioned(dict[str, int]), default=dict)
+    hook_logs: Mapped[list[HookLog]] = mapped_column(Versioned(list[HookLog]), default=list, deferred=True)
     provision_request_id: Mapped[UUID | None]
     last_job_id: Mapped[int] = mapped_column(default=0)
 
@@ -163,13 +168,14 @@ class Attempt(Owned, Base):
         Index(
             "one_open_attempt_per_cluster", "cluster_id", unique=True, postgresql_where="finished_at IS NULL"
         ),
-        Index(
-            "unreleased_attempts", "account_id", postgresql_where="finished_at IS NOT NULL AND NOT released"
-        ),
+        Index("unreleased_attempts", "account_id", "scope", "finished_at", postgresql_where="NOT released"),
+        Index("attempts_by_end", "finished_at"),
     )
 
     cluster_id: Mapped[UUID] = mapped_column(ForeignKey("clusters.id"))
     account_id: Mapped[UUID] = mapped_column(ForeignKey("accounts.id"))
+    # The part of the account that one listing covers, such as a context and a namespace.
+    scope: Mapped[str] = mapped_column(default="")
     offer: Mapped[Offer] = mapped_column(Versioned(Offer))
     # With the offer, all that the provider is told, so that a repeated call is the same call.
     resources: Mapped[Resources] = mapped_column(Versioned(Resources))

@@ -38,8 +38,6 @@ def _not_yet(task: Task, is_exec: bool) -> Iterator[Notice]:
         candidates = task.resources.candidates
         sections |= {
             ("volumes",): task.volumes,
-            ("config", "hooks"): task.config and task.config.hooks,
-            ("resources", "ports"): any(candidate.ports for candidate in candidates),
             ("resources", "volumes"): any(candidate.volumes for candidate in candidates),
         }
         for path, source in task.file_mounts.items():
@@ -67,6 +65,8 @@ def _missing_paths(task: Task, is_exec: bool) -> Iterator[Notice]:
 def _ignored(task: Task, is_exec: bool) -> Iterator[Notice]:
     if is_exec and task.file_mounts:
         yield ("file_mounts",), "is ignored by exec; use launch to copy the files again"
+    if is_exec and task.config and task.config.hooks:
+        yield ("config", "hooks"), "is ignored by exec; use launch to set a cluster's hooks"
     for_managed_jobs = "is for managed jobs, and has no effect on a cluster's job"
     if task.event_callback:
         yield ("event_callback",), for_managed_jobs

@@ -101,5 +101,11 @@ def parse_ports(value: object) -> list[str]:
     return [str(first) if first == last else f"{first}-{last}" for first, last in joined]
 
 
+def each_port(ranges: list[str]) -> list[int]:
+    """For what `parse_ports` has returned."""
+    ends = [span.split("-") for span in ranges]
+    return [port for span in ends for port in range(int(span[0]), int(span[-1]) + 1)]
+
+
 def _is_amount(value: float) -> bool:
     return math.isfinite(value) and round(value, 9) > 0

@@ -3,7 +3,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from sqlalchemy import select
 
-from skyfleet.schemas.clusters import Cluster, ClusterEvent
+from skyfleet.schemas.clusters import Cluster, ClusterEvent, HookLog
 from skyfleet.schemas.common import Page
 from skyfleet.store import clusters, tables
 from skyfleet.store.paging import matches, might_match, page
@@ -56,3 +56,11 @@ def list_events(
         rows, more = page(session, query, tables.ClusterEvent.seq, cursor, limit, newest_first=False)
     events = [ClusterEvent(at=row.created_at, status=row.status, message=row.message) for row in rows]
     return Page[ClusterEvent](items=events, next_cursor=more)
+
+
+@router.get("/{cluster}/hooks")
+def list_hook_logs(runtime: RuntimeDep, caller: CallerDep, cluster: ClusterReference) -> Page[HookLog]:
+    """One for each event whose hooks the server has run, oldest first."""
+    with runtime.transaction() as session:
+        logs = clusters.look_up(session, caller.workspace_id, cluster).hook_logs
+    return Page[HookLog](items=logs, next_cursor=None)

@@ -10,6 +10,8 @@ from skyfleet.schemas.requests import (
     CheckRequest,
     DownRequest,
     ExecRequest,
+    HostsRequest,
+    LabelGpusRequest,
     LaunchRequest,
     PlanRequest,
     RefreshRequest,
@@ -80,3 +82,21 @@ def refresh(filing: FilingDep, body: RefreshRequest | None = None) -> Request:
 def check(filing: FilingDep, body: CheckRequest | None = None) -> Request:
     """Says which providers can be used, and how to mend the rest."""
     return filing.file(RequestKind.CHECK, None, body or CheckRequest())
+
+
+@router.post("/clusters/{name}/endpoints", status_code=202)
+def find_endpoints(filing: FilingDep, name: ClusterName) -> Request:
+    """Asks the provider where the cluster's open ports are reached."""
+    return filing.file(RequestKind.ENDPOINTS, name, Model())
+
+
+@router.post("/hosts", status_code=202)
+def list_hosts(filing: FilingDep, body: HostsRequest) -> Request:
+    """Each machine of a provider's own hardware, with what it has and what is free."""
+    return filing.file(RequestKind.HOSTS, None, body)
+
+
+@router.post("/label-gpus", status_code=202)
+def label_gpus(filing: FilingDep, body: LabelGpusRequest) -> Request:
+    """Finds out which GPUs unlabelled Kubernetes nodes have, and labels them."""
+    return filing.file(RequestKind.LABEL_GPUS, None, body)

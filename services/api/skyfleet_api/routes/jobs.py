@@ -63,7 +63,7 @@ async def stream_logs(
     job, cluster_name = await runtime.in_transaction(lambda session: _find(session, caller, cluster, job_id))
     pairs = [pair.split(":") for pair in last_event_id.split(",")] if last_event_id else []
     reader = LogReader(
-        runtime, http.app.state.live_tail, job, {stream: int(offset) for stream, offset in pairs}
+        runtime, http.app.state.line_owners, job, {stream: int(offset) for stream, offset in pairs}
     )
 
     async def events() -> AsyncIterator[bytes]:

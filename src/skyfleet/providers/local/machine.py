@@ -15,10 +15,10 @@ import psutil
 
 from skyfleet.errors import TransientError
 from skyfleet.placement.fit import NoOfferError
+from skyfleet.providers.gpu_names import gpu_names
 
 PROBE_SECONDS = 20
 LOOPBACK = "127.0.0.1"
-_NOT_THE_MODEL = {"NVIDIA", "TESLA", "GEFORCE", "QUADRO", "LAPTOP", "GPU", "GENERATION"}
 
 
 @dataclass(frozen=True)
@@ -52,18 +52,6 @@ def gpus() -> list[Gpu]:
     rows = re.findall(r"^(\d+), (.+), (\S+)$", listing.stdout, re.MULTILINE)
     # Memory is "[N/A]" where the GPU shares the system's.
     return [Gpu(index, gpu_names(name, int(mib) if mib.isdigit() else 0)) for index, name, mib in rows]
-
-
-def gpu_names(product: str, memory_mib: int) -> tuple[str, ...]:
-    """ "NVIDIA A100-SXM4-80GB" is A100-80GB and A100; "NVIDIA GeForce RTX 4090" is RTX4090."""
-    words = [word for word in re.split(r"[\s-]+", product) if word.upper() not in _NOT_THE_MODEL]
-    if not words or not re.fullmatch(r"[A-Z]{1,2}\d+[A-Z]?", words[0]):
-        joined = "".join(words) or "GPU"
-        # Catalogs have both RTXA6000 and A6000.
-        return (joined, joined[3:]) if re.match(r"RTXA\d", joined) else (joined,)
-    model = words[0]
-    large = {"A100": (60_000, "A100-80GB"), "V100": (24_000, "V100-32GB")}.get(model)
-    return (large[1], model) if large and memory_mib > large[0] else (model,)
 
 
 @functools.cache

@@ -20,6 +20,7 @@ from pathlib import Path
 import psutil
 from pydantic import BaseModel, ValidationError
 
+from skyfleet.bundle.bundles import current_build
 from skyfleet.errors import TransientError
 from skyfleet.lifecycle.reports import Node, NodeState
 from skyfleet.providers.local import machine
@@ -127,6 +128,7 @@ class LocalNode:
         config.node, config.ip, config.port = self.index, record.ip, record.agent_port
         config.home, config.boot_id, config.private_root = str(self.folder / "home"), uuid.uuid4().hex, True
         self._write("agent/config.pb", config.SerializeToString())
+        self._write("agent/build", current_build().encode())
         self._save(record)
         (self.folder / "powered-off").unlink(missing_ok=True)
         with (self.folder / "running.lock").open("wb") as lock, (self.folder / "agent.log").open("ab") as log:
@@ -143,6 +145,15 @@ class LocalNode:
                 start_new_session=True,
                 check=True,
             )
+
+    def restart_agent(self) -> None:
+        """It runs from the server's own installation, so that is all an upgrade takes."""
+        self._write("agent/build", current_build().encode())
+        for process in _processes_of(self.attempt_id, set()):
+            with contextlib.suppress(psutil.Error):
+                is_agent = process.cmdline()[-3:] == ["-m", "skyfleet_agent", "agent"]
+                if is_agent and process.environ().get(NODE_VARIABLE) == self.folder.name:
+                    process.terminate()
 
     def delete(self) -> None:
         # Jobs leave read-only folders behind; Go's module cache is one.

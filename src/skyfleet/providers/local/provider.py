@@ -17,7 +17,7 @@ from skyfleet.placement.fit import NoOfferError
 from skyfleet.providers.errors import DeniedError, OutOfCapacityError
 from skyfleet.providers.local import machine
 from skyfleet.providers.local.node import SHORT_ID, LocalNode, kill_processes
-from skyfleet.providers.protocol import LaunchOrder, ProviderContext
+from skyfleet.providers.protocol import Endpoints, LaunchOrder, ProviderContext
 from skyfleet.schemas.offers import Offer
 from skyfleet.task import accelerators
 from skyfleet.task.resources import Resources
@@ -127,6 +127,15 @@ class LocalProvider:
             # Jobs can outlive a node whose first process was killed.
             kill_processes(attempt_id, spared=[node for node in nodes if node.is_running()])
             self._boot(nodes)
+
+    def upgrade(self, node: Node) -> None:
+        LocalNode(self._root / node.id).restart_agent()
+
+    def open_ports(self, head: Node, ports: Sequence[int]) -> None:
+        """A local node has no firewall."""
+
+    def endpoints(self, head: Node, ports: Sequence[int]) -> Endpoints:
+        return Endpoints({port: f"{head.ip}:{port}" for port in ports})
 
     @contextlib.asynccontextmanager
     async def connect(self, node: Node) -> AsyncIterator[str]:

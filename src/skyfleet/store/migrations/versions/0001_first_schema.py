@@ -116,6 +116,10 @@ def upgrade() -> None:
         sa.Column("ended_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("end_cause", sa.String(32), nullable=True),
         sa.Column("end_unreported", sa.Boolean(), nullable=False),
+        sa.Column("ssh_host_key", sa.Text(), nullable=False),
+        sa.Column("ports", JSONB(), nullable=False),
+        sa.Column("hook_seconds", JSONB(), nullable=False),
+        sa.Column("hook_logs", JSONB(), nullable=False),
         sa.Column("needs_line", sa.Boolean(), nullable=False),
         sa.Column("line_owner_id", sa.Uuid(), nullable=True),
         sa.Column("line_epoch", sa.BigInteger(), nullable=False),
@@ -143,6 +147,7 @@ def upgrade() -> None:
         "attempts",
         sa.Column("cluster_id", sa.Uuid(), nullable=False),
         sa.Column("account_id", sa.Uuid(), nullable=False),
+        sa.Column("scope", sa.Text(), nullable=False),
         sa.Column("offer", JSONB(), nullable=False),
         sa.Column("resources", JSONB(), nullable=False),
         sa.Column("sealed_settings", sa.Text(), nullable=False),
@@ -161,9 +166,10 @@ def upgrade() -> None:
     op.create_index(
         "unreleased_attempts",
         "attempts",
-        ["account_id"],
-        postgresql_where="finished_at IS NOT NULL AND NOT released",
+        ["account_id", "scope", "finished_at"],
+        postgresql_where="NOT released",
     )
+    op.create_index("attempts_by_end", "attempts", ["finished_at"])
 
     _create_owned(
         "cluster_events",

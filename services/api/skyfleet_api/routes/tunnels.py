@@ -1,0 +1,94 @@
+"""A byte stream to a cluster's node, as a WebSocket. An empty message ends the client's half."""
+
+import asyncio
+import contextlib
+from typing import Annotated
+from uuid import UUID
+
+import grpc
+from fastapi import APIRouter, Query, WebSocket, WebSocketDisconnect
+from sqlalchemy.orm import Session
+
+from skyfleet.errors import ClusterNotUpError, ConflictError, TransientError
+from skyfleet.lifecycle.reports import as_text
+from skyfleet.store import clusters, leases
+from skyfleet.task.model import MAX_NODES
+from skyfleet.task.units import MAX_PORT
+from skyfleet_api.access import CallerDep, RuntimeDep
+from skyfleet_api.parameters import ClusterReference
+from skyfleet_proto.agent_pb2 import TunnelFrame
+
+router = APIRouter(prefix="/v1")
+
+OPENING_SECONDS = 20
+BROKEN = 1011
+
+Call = grpc.aio.StreamStreamCall
+
+
+@router.websocket("/clusters/{cluster}/tunnel")
+async def tunnel(
+    runtime: RuntimeDep,
+    caller: CallerDep,
+    socket: WebSocket,
+    cluster: ClusterReference,
+    node: Annotated[int, Query(ge=0, lt=MAX_NODES)] = 0,
+    port: Annotated[int | None, Query(ge=1, le=MAX_PORT)] = None,
+) -> None:
+    """To a port, or with none, to an SSH server."""
+
+    def find(session: Session) -> tuple[str, UUID]:
+        row = clusters.look_up(session, caller.workspace_id, cluster)
+        if not row.needs_line:
+            raise ClusterNotUpError(f"Cluster {row.name} is {row.status}: {row.status_reason}.")
+        if (address := leases.line_address(session, row.id)) is None:
+            raise TransientError(f"The server has no line to cluster {row.name} just now.")
+        return address, row.id
+
+    call = socket.app.state.line_owners.tunnel(*await runtime.in_transaction(find))
+    try:
+        await _open(call, TunnelFrame(node=node, port=port or 0, ssh=port is None))
+        await socket.accept()
+        directions = [asyncio.create_task(copy(socket, call)) for copy in (_to_node, _from_node)]
+        try:
+            await asyncio.wait(directions, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for direction in directions:
+                direction.cancel()
+    finally:
+        call.cancel()
+
+
+async def _open(call: "Call[TunnelFrame, TunnelFrame]", target: TunnelFrame) -> None:
+    try:
+        async with asyncio.timeout(OPENING_SECONDS):
+            with contextlib.suppress(
+                asyncio.InvalidStateError
+            ):  # it has failed already, as the read will say
+                await call.write(target)
+            await call.read()
+    except TimeoutError:
+        raise TransientError("The cluster's agent does not answer.") from None
+    except grpc.aio.AioRpcError as error:
+        if error.code() in (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.NOT_FOUND):
+            raise ConflictError(f"Cannot connect: {as_text(error.details() or '')}.") from None
+        raise TransientError("The node's agent cannot be reached.") from None
+
+
+async def _to_node(socket: WebSocket, call: "Call[TunnelFrame, TunnelFrame]") -> None:
+    while (message := await socket.receive())["type"] == "websocket.receive":
+        # Once the node has hung up, what it said last must still reach the client.
+        with contextlib.suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
+            data = message.get("bytes")
+            await (call.write(TunnelFrame(data=data)) if data else call.done_writing())
+
+
+async def _from_node(socket: WebSocket, call: "Call[TunnelFrame, TunnelFrame]") -> None:
+    with contextlib.suppress(WebSocketDisconnect):
+        try:
+            while isinstance(frame := await call.read(), TunnelFrame):
+                await socket.send_bytes(frame.data)
+        except grpc.aio.AioRpcError:
+            await socket.close(BROKEN, "the line to the cluster broke")
+        else:
+            await socket.close()

@@ -1,0 +1,125 @@
+"""Keeps an eye on providers: a watch on each scope that has one, and listings as its net."""
+
+import asyncio
+import functools
+import time
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from uuid import UUID
+
+import structlog
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from skyfleet.errors import SkyfleetError
+from skyfleet.lifecycle.reports import Node, NodeState
+from skyfleet.platform.accounts import provider_of
+from skyfleet.platform.runtime import Runtime
+from skyfleet.providers.protocol import Watchable
+from skyfleet.store import commands
+from skyfleet.store.scopes import Scope
+from skyfleet.store.tables import Attempt, Cluster
+from skyfleet_status_refresher.survey import survey
+
+# A scope that is being watched is listed this many times less often.
+WATCHED_FACTOR = 12
+# With more attempts to ask about than this, one listing is cheaper.
+ASKED_SINGLY = 10
+REWATCH_SECONDS = (0.2, 5)
+
+log = structlog.get_logger()
+
+
+@dataclass
+class _Wanted:
+    # None stands for the whole scope.
+    attempts: set[UUID | None] = field(default_factory=set)
+    last_words: list[Node] = field(default_factory=list)
+
+
+class Lookout:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._watches: dict[Scope, asyncio.Task[None]] = {}
+        self._watching: set[Scope] = set()
+        self._surveys: dict[Scope, asyncio.Task[None]] = {}
+        self._wanted: dict[Scope, _Wanted] = {}
+        self._surveyed_at: dict[Scope, float] = {}
+
+    def keep(self, scopes: Collection[Scope]) -> None:
+        """Called every second or so, with the scopes that are this replica's."""
+        for scope in self._watches.keys() - set(scopes):
+            self._watches.pop(scope).cancel()
+            self._surveyed_at.pop(scope, None)
+        for scope in scopes:
+            if scope not in self._watches:
+                self._watches[scope] = asyncio.create_task(self._watch(scope))
+            every = self._runtime.settings.survey_seconds * (WATCHED_FACTOR if scope in self._watching else 1)
+            if scope not in self._surveyed_at or time.monotonic() - self._surveyed_at[scope] >= every:
+                self.ask(scope)
+
+    def ask(self, scope: Scope, attempt_id: UUID | None = None) -> None:
+        """However many ask at once, a scope has one listing in flight and one to follow."""
+        self._wanted.setdefault(scope, _Wanted()).attempts.add(attempt_id)
+        if attempt_id is None:
+            self._surveyed_at[scope] = time.monotonic()
+        if scope not in self._surveys:
+            self._surveys[scope] = asyncio.create_task(self._survey_while_wanted(scope))
+
+    async def _survey_while_wanted(self, scope: Scope) -> None:
+        while wanted := self._wanted.pop(scope, None):
+            singly = None not in wanted.attempts and len(wanted.attempts) <= ASKED_SINGLY
+            try:
+                for attempt_id in wanted.attempts if singly else [None]:
+                    await asyncio.to_thread(survey, self._runtime, scope, attempt_id, wanted.last_words)
+            except Exception as error:
+                _log_failure("survey", scope, error)
+        del self._surveys[scope]
+
+    async def _watch(self, scope: Scope) -> None:
+        pause: float = REWATCH_SECONDS[0]
+        while True:
+            try:
+                provider = await asyncio.to_thread(provider_of, self._runtime, scope)
+                if not isinstance(provider, Watchable):
+                    return
+                async for node in provider.changes():
+                    self._watching.add(scope)
+                    await self._heed(scope, node)
+                    pause = REWATCH_SECONDS[0] if node else pause
+            except Exception as error:
+                _log_failure("watch", scope, error)
+            finally:
+                self._watching.discard(scope)
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, REWATCH_SECONDS[1])
+
+    async def _heed(self, scope: Scope, node: Node | None) -> None:
+        """A change is only a reason to look: a listing can be ordered against a command's, and it cannot."""
+        attempt_id = node.attempt_id if node else None
+        woken = await self._runtime.in_transaction(functools.partial(_wake, scope=scope, only=attempt_id))
+        if node is None or not woken:
+            self.ask(scope, attempt_id)
+            self._wanted[scope].last_words += [node] if node and node.state is NodeState.ENDED else []
+
+
+def _wake(session: Session, scope: Scope, only: UUID | None) -> bool:
+    """Wakes the commands that are changing clusters there, which will look for themselves."""
+    busy = (
+        select(Cluster.id)
+        .join(Attempt, Attempt.cluster_id == Cluster.id)
+        .where(Attempt.account_id == scope.account_id, Attempt.scope == scope.name, ~Attempt.released)
+        .where(Attempt.id == Cluster.attempt_id, Cluster.activity.is_not(None))
+    )
+    cluster_ids = session.scalars(busy.where(Attempt.id == only) if only else busy).all()
+    for cluster_id in cluster_ids:
+        commands.wake_for_cluster(session, cluster_id)
+    return bool(cluster_ids)
+
+
+def _log_failure(what: str, scope: Scope, error: Exception) -> None:
+    where = {"account": str(scope.account_id), "scope": scope.name}
+    if isinstance(error, SkyfleetError):
+        log.warning(f"{what}_failed", **where, error=str(error))
+    else:
+        log.error(f"{what}_crashed", **where, exc_info=error)

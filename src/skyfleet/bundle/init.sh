@@ -1,0 +1,44 @@
+# A container's first process: sh -c "$(cat init.sh)" NAME FOLDER [COMMAND...]
+# It runs the commands, waits for the runtime, and keeps the agent alive. Exit status 0 means autodown.
+root=$1
+shift
+fail() {
+  printf '%s\n' "$*" >&2
+  printf '%s' "$*" >/dev/termination-log
+  exit 1
+}
+
+# A trap runs only between commands, or during `wait`.
+trap 'exit 143' TERM
+for command in "$@"; do
+  bash -c "$command" &
+  wait $! || fail "post_provision_runcmd exited with $?: $command"
+done
+
+trap : USR1
+echo $$ >"$root/init.pid" || fail "$root cannot be written"
+until [ -e "$root/agent/build" ]; do
+  sleep 1 &
+  wait $!
+done
+
+preempted='' agent=''
+trap 'preempted=yes; kill -USR2 $agent' TERM
+trap 'kill $agent' USR1
+while [ -z "$preempted" ]; do
+  read -r build <"$root/agent/build"
+  "$root/runtimes/$build/bin/skyfleet-agent" -I -m skyfleet_agent "$root/agent" 2>>"$root/agent.log" &
+  agent=$!
+  wait $agent
+  status=$?
+  while kill -0 $agent 2>/dev/null; do
+    wait $agent
+    status=$?
+  done
+  [ $status != 0 ] || [ -n "$preempted" ] || exit 0
+  # Until the agent has run once, there are no jobs to lose.
+  [ $status -gt 128 ] || [ -e "$root/agent/agent.db" ] ||
+    fail "the agent cannot start: $(tail -n 1 "$root/agent.log")"
+  sleep 0.2
+done
+exit 143

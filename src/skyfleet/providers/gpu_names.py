@@ -1,0 +1,34 @@
+"""SkyPilot's names for a GPU, from what a driver or a node's label calls it."""
+
+import re
+
+from skyfleet.task import accelerators
+
+_NOT_THE_MODEL = {"NVIDIA", "TESLA", "GEFORCE", "QUADRO", "LAPTOP", "GPU", "GENERATION", "SHARED"}
+_NOT_THE_MODEL |= {"AMD", "INSTINCT", "BLACKWELL", "SERVER", "WORKSTATION", "EDITION"}
+_BY_LETTERS = {
+    name.upper().replace("-", ""): name for names in accelerators.DEVICES.values() for name in names
+}
+# Models that come in a larger size under another name, and the GB above which it is that.
+_LARGER = {"A100": (60, "A100-80GB"), "V100": (24, "V100-32GB")}
+
+
+def gpu_names(product: str, memory_mib: int = 0) -> tuple[str, ...]:
+    """The most exact first: "NVIDIA A100-SXM4-80GB" is A100-80GB and A100."""
+    words = [word for word in re.split(r"[\s_-]+", product.upper()) if word and word not in _NOT_THE_MODEL]
+    if not words or not re.fullmatch(r"[A-Z]{1,2}\d+[A-Z]?", words[0]):
+        joined = "".join(words) or "GPU"
+        # Catalogs have both RTXA6000 and A6000.
+        return (joined, joined[3:]) if re.match(r"RTXA\d", joined) else (_BY_LETTERS.get(joined, joined),)
+    model = _BY_LETTERS.get(words[0], words[0])
+    if "MIG" in words:  # a slice is no answer to a request for the whole
+        return ("-".join([model, *words[words.index("MIG") :]]),)
+    stated = [int(word[:-2]) for word in words if re.fullmatch(r"\d{1,4}GB", word)]
+    if model in _LARGER and max([memory_mib / 1024, *stated]) > _LARGER[model][0]:
+        return _LARGER[model][1], model
+    variants = [
+        _BY_LETTERS[model + word]
+        for word in words
+        if word in ("MEGA", "NVL", "SXM") and model + word in _BY_LETTERS
+    ]
+    return (*variants, model)

@@ -1,0 +1,223 @@
+"""Calls to one context's API server: each with a timeout, in plain JSON, and failing with our errors."""
+
+import contextlib
+import json
+import ssl
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, TypeVar
+from urllib.parse import urlencode
+
+import tenacity
+
+from skyfleet.errors import SkyfleetError, TransientError
+from skyfleet.providers.errors import DeniedError, QuotaExceededError
+from skyfleet.providers.kubernetes.contexts import Kubeconfig
+
+CONNECT_SECONDS = 3
+READ_SECONDS = 20
+CREDENTIALS_SECONDS = 30
+LONGEST_PAUSE_SECONDS = 2
+PAGE_SIZE = 250
+
+Object = dict[str, Any]
+Value = TypeVar("Value")
+
+
+class ForbiddenError(DeniedError):
+    pass
+
+
+class MissingError(DeniedError):
+    pass
+
+
+class ExistsError(TransientError):
+    pass
+
+
+class ExpiredError(TransientError):
+    """The server no longer has the version that a listing or a watch was to go on from."""
+
+
+class _TryAgainError(TransientError):
+    pause = 0.1
+
+
+@dataclass(frozen=True)
+class Access:
+    """For the streams that asyncio holds, since the SDK would take a thread for each."""
+
+    url: str
+    headers: dict[str, str]
+    tls: ssl.SSLContext | None
+    server_name: str | None
+    proxy: str | None
+
+
+class Api:
+    def __init__(self, kubeconfig: Kubeconfig, context: str) -> None:
+        self.kubeconfig = kubeconfig
+        self.context = context
+        self._turn = threading.Lock()
+        self._client: Any = None
+        self._tls: ssl.SSLContext | None = None
+
+    def call(self, method: str, path: str, body: Any = None, **query: Any) -> Object:
+        """Every call that we make is safe to repeat."""
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(_TryAgainError),
+            wait=lambda state: getattr(state.outcome and state.outcome.exception(), "pause", 0),
+            stop=tenacity.stop_after_attempt(3),
+            reraise=True,
+        )
+        try:
+            return retrying(self._call_once, method, f"{path}?{urlencode(query)}", body)
+        except _TryAgainError as error:
+            raise error.__cause__ or error from None
+
+    def create(self, path: str, body: Object) -> None:
+        with contextlib.suppress(ExistsError):
+            self.call("POST", path, body, fieldValidation="Strict")
+
+    def delete(self, path: str) -> None:
+        with contextlib.suppress(MissingError):
+            self.call("DELETE", path, gracePeriodSeconds=0)
+
+    def pages(self, path: str, **query: Any) -> Iterator[Object]:
+        while True:
+            page = self.call("GET", path, limit=PAGE_SIZE, **query)
+            yield page
+            if not (token := page["metadata"].get("continue")):
+                return
+            query["continue"] = token
+
+    def items(self, path: str, **query: Any) -> Iterator[Object]:
+        for page in self.pages(path, **query):
+            yield from page["items"] or ()
+
+    def access(self) -> Access:
+        from kubernetes.client.rest import should_bypass_proxies  # noqa: PLC0415
+
+        client, headers = self._signed_in()
+        settings = client.configuration
+        bypassed = should_bypass_proxies(settings.host, settings.no_proxy or "")
+        tls = self._tls if settings.host.startswith("https") else None
+        return Access(
+            settings.host, headers, tls, settings.tls_server_name, None if bypassed else settings.proxy
+        )
+
+    def error(self, status: int, content: bytes) -> SkyfleetError:
+        try:
+            message = json.loads(content)["message"]
+        except (ValueError, KeyError, TypeError):
+            message = f"HTTP status {status}"
+        said = f"context {self.context}: {message}"
+        if status == 401:
+            self._client = None  # its credentials may have been replaced
+            return DeniedError(
+                f"Context {self.context} refused the server's credentials.",
+                f"Log in again, so that 'kubectl --context {self.context} get pods' works for the server.",
+            )
+        if status == 403 and (quota := message.partition("exceeded quota: ")[2]):
+            return QuotaExceededError(f"the namespace is at its quota {quota}")
+        if status in (408, 429) or status >= 500:
+            return TransientError(said)
+        kinds: dict[int, type[SkyfleetError]] = {
+            403: ForbiddenError,
+            404: MissingError,
+            409: ExistsError,
+            410: ExpiredError,
+        }
+        # A conflict is also how a busy quota says to try again.
+        kind = TransientError if status == 409 and "already exists" not in message else kinds.get(status)
+        return (kind or DeniedError)(said)
+
+    def unreachable(self, cause: BaseException) -> TransientError:
+        while deeper := cause.__cause__ or cause.__context__:
+            cause = deeper
+        why = "it timed out" if isinstance(cause, TimeoutError) else getattr(cause, "strerror", None) or cause
+        return TransientError(f"cannot reach context {self.context}: {why}")
+
+    def _call_once(self, method: str, target: str, body: Any) -> Object:
+        import urllib3  # noqa: PLC0415
+        from kubernetes.client.exceptions import ApiException  # noqa: PLC0415
+
+        client, headers = self._signed_in()
+        patch = "application/json-patch+json" if isinstance(body, list) else "application/merge-patch+json"
+        headers["Content-Type"] = patch if method == "PATCH" else "application/json"
+        headers["Accept-Encoding"] = "gzip"
+        try:
+            url = client.configuration.host + target
+            reply = client.call_api(
+                method, url, headers, body, _request_timeout=(CONNECT_SECONDS, READ_SECONDS)
+            )
+            content = reply.read()
+        except urllib3.exceptions.ProtocolError as error:  # as when a kept connection has gone stale
+            raise _TryAgainError from self.unreachable(error)
+        except (urllib3.exceptions.HTTPError, ApiException, OSError) as error:
+            raise self.unreachable(error) from None
+        if reply.status in (401, 429):
+            again = _TryAgainError()
+            if (asked := reply.headers.get("Retry-After", "")).isdigit():
+                again.pause = min(int(asked), LONGEST_PAUSE_SECONDS)
+            raise again from self.error(reply.status, content)
+        if reply.status >= 300:
+            raise self.error(reply.status, content)
+        try:
+            parsed: Object = json.loads(content)
+        except ValueError:
+            raise TransientError(f"context {self.context} does not answer as Kubernetes does") from None
+        return parsed
+
+    def _signed_in(self) -> tuple[Any, dict[str, str]]:
+        if not self._turn.acquire(timeout=CREDENTIALS_SECONDS):
+            raise TransientError(f"the credentials of context {self.context} are slow to come")
+        try:
+            client = self._client = self._client or self._within_time(self._connect)
+            # This renews a token that has expired.
+            tokens = (
+                self._within_time(client.configuration.auth_settings) if client.configuration.api_key else {}
+            )
+            return client, {"User-Agent": "skyfleet", **{t["key"]: t["value"] for t in tokens.values()}}
+        finally:
+            self._turn.release()
+
+    def _within_time(self, work: Callable[[], Value]) -> Value:
+        """The SDK gives a credential plug-in for ever."""
+        outcome: Future[Value] = Future()
+
+        def run() -> None:
+            try:
+                outcome.set_result(work())
+            except Exception as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=run, daemon=True).start()
+        try:
+            return outcome.result(CREDENTIALS_SECONDS)
+        except TimeoutError:
+            self._client = None
+            raise TransientError(f"the credential plug-in of context {self.context} does not end") from None
+
+    def _connect(self) -> Any:
+        from kubernetes.client import ApiClient  # noqa: PLC0415
+
+        settings: Any = self.kubeconfig.credentials(self.context)
+        settings.retries, settings.connection_pool_maxsize = False, 32
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        try:
+            if not settings.verify_ssl:
+                tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+            elif settings.ssl_ca_cert:
+                tls.load_verify_locations(settings.ssl_ca_cert)
+            else:
+                tls.load_default_certs()
+            if settings.cert_file:
+                tls.load_cert_chain(settings.cert_file, settings.key_file)
+        except OSError as error:
+            raise DeniedError(f"The certificates of context {self.context} cannot be used: {error}") from None
+        self._tls = tls
+        return ApiClient(settings)

@@ -1,0 +1,123 @@
+"""The `kubernetes` section of the config, as it applies to one context."""
+
+import fnmatch
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from skyfleet.config.pods import merge_pods
+from skyfleet.providers.errors import DeniedError
+from skyfleet.task.fields import Word, any_case, as_list, spelled
+
+_NOT_YET = ("dws", "enable_docker", "auto_mounts", "allowed_nodes")
+# SkyPilot's words for an identity that is not an account's name.
+_NO_IDENTITY = ("SERVICE_ACCOUNT", "NO_UPLOAD")
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(defer_build=True, extra="allow")
+
+
+class Metadata(_Section):
+    labels: dict[str, Word] = {}
+    annotations: dict[str, Word] = {}
+
+    def under(self, ours: dict[str, Any]) -> dict[str, Any]:
+        """For any object that we make. What is ours wins."""
+        merged: dict[str, Any] = merge_pods(self.model_dump(include={"labels", "annotations"}), ours)
+        return merged
+
+
+class _Container(_Section):
+    resources: dict[str, Any] = {}
+
+
+class _PodSpec(_Section):
+    containers: list[_Container] = []
+    affinity: dict[str, dict[str, Any]] = {}
+
+
+class PodConfig(_Section):
+    metadata: Metadata = Field(default_factory=Metadata)
+    spec: _PodSpec = Field(default_factory=_PodSpec)
+
+
+class Images(BaseModel, extra="forbid", defer_build=True):
+    cpu: str = "rayproject/ray:2.53.0-py311"
+    gpu: str = "rayproject/ray:2.53.0-py311-cu121"
+    # For `gpus label`. The NVIDIA runtime adds nvidia-smi to any image with glibc.
+    probe: str = "debian:12-slim"
+
+
+class Pricing(_Section):
+    """US dollars an hour for a CPU, a GB and each accelerator."""
+
+    cpu: float = Field(0, ge=0)
+    memory: float = Field(0, ge=0)
+    accelerators: dict[str, float] = {}
+
+
+class Kueue(_Section):
+    local_queue_name: Word | None = None
+    queue: Word | None = None
+    admission_timeout: int = 24 * 3600
+
+
+class Settings(_Section):
+    allowed_contexts: list[Word] | Literal["all"] | None = None
+    namespace: Annotated[Word, Field(pattern="^[a-z0-9]([-a-z0-9]*[a-z0-9])?$")] | None = None
+    pod_config: PodConfig = Field(default_factory=PodConfig)
+    custom_metadata: Metadata = Field(default_factory=Metadata)
+    post_provision_runcmd: Annotated[list[str], spelled(as_list)] = []
+    remote_identity: str | dict[str, str] | None = None
+    provision_timeout: int | None = None
+    kueue: Kueue = Field(default_factory=Kueue)
+    quota: Kueue = Field(default_factory=Kueue)
+    ports: Annotated[str, any_case("loadbalancer", "ingress", "podip")] = "loadbalancer"
+    networking: Annotated[str, any_case("auto", "portforward", "nodeport")] = "auto"
+    autoscaler: Annotated[str, any_case("gke", "karpenter", "coreweave", "nebius", "generic")] | None = None
+    set_pod_resource_limits: bool | Annotated[float, Field(ge=1)] = False
+    default_images: Images = Field(default_factory=Images)
+    pricing: Pricing = Field(default_factory=Pricing)
+    # Seconds that a pod may overstay its deletion, as on a node that is not ready, before it counts as gone.
+    lost_after: float = Field(300, ge=0)
+
+    @classmethod
+    def of(cls, section: Mapping[str, Any]) -> "Settings":
+        try:
+            return cls.model_validate(section)
+        except ValidationError as error:
+            found = error.errors()[0]
+            key = ".".join(str(part) for part in found["loc"] if "[" not in str(part))
+            raise DeniedError(f"kubernetes.{key}: {found['msg'].removeprefix('Value error, ')}.") from None
+
+    @property
+    def queue(self) -> str | None:
+        named = self.pod_config.metadata.labels.get("kueue.x-k8s.io/queue-name")
+        return self.quota.queue or self.kueue.local_queue_name or named
+
+    def scheduling_seconds(self, num_nodes: int) -> float:
+        """How long pods may wait for a node."""
+        if self.provision_timeout is not None:
+            return float("inf") if self.provision_timeout < 0 else self.provision_timeout
+        if self.queue:
+            return self.kueue.admission_timeout
+        return 900 if self.autoscaler else min(10 + 0.2 * (num_nodes - 1), 60)
+
+    def service_account(self, context: str) -> str | None:
+        identity = self.remote_identity
+        if isinstance(identity, dict):
+            matching = (name for glob, name in identity.items() if fnmatch.fnmatchcase(context, glob))
+            identity = identity.get(context) or next(matching, None)
+        if identity == "LOCAL_CREDENTIALS":
+            raise DeniedError(
+                "kubernetes.remote_identity: LOCAL_CREDENTIALS would give the server's kubeconfig to the "
+                "pod. Name a service account instead."
+            )
+        return None if identity in _NO_IDENTITY else identity
+
+    def refuse_what_cannot_be_honoured(self) -> None:
+        for key in _NOT_YET:
+            if (value := (self.model_extra or {}).get(key)) and value != {"enabled": False}:
+                raise DeniedError(f"kubernetes.{key} is not supported yet; remove it to launch.")

@@ -1,0 +1,27 @@
+"""The parts of accounts that may hold machines of ours."""
+
+from collections.abc import Collection
+from datetime import timedelta
+from typing import NamedTuple
+from uuid import UUID
+
+from sqlalchemy import func, select, union
+from sqlalchemy.orm import Session
+
+from skyfleet.store.tables import Attempt
+
+# A worker that stalled in a launch can make its machines after the attempt was released.
+WATCHED_AFTER_END = timedelta(hours=1)
+
+
+class Scope(NamedTuple):
+    account_id: UUID
+    name: str = ""
+
+
+def in_use(session: Session, account_ids: Collection[UUID]) -> set[Scope]:
+    ours = select(Attempt.account_id, Attempt.scope).where(Attempt.account_id.in_(account_ids))
+    query = union(
+        ours.where(~Attempt.released), ours.where(Attempt.finished_at > func.now() - WATCHED_AFTER_END)
+    )
+    return {Scope(*row) for row in session.execute(query)}

@@ -1,0 +1,121 @@
+"""The provider protocol, called directly. Needs the fixtures `make_provider` and `resources`."""
+
+import asyncio
+import dataclasses
+import uuid
+from types import SimpleNamespace
+
+import grpc
+import pytest
+
+from skyfleet.bundle.bundles import current_build
+from skyfleet.lifecycle.reports import NodeState
+from skyfleet.nodes.channels import agent_config, dial_async
+from skyfleet.placement.fit import NoOfferError
+from skyfleet.platform.trust import Trust
+from skyfleet.providers.protocol import LaunchOrder, Stoppable
+from skyfleet.task.resources import Resources
+from skyfleet_proto import agent_pb2 as pb
+from skyfleet_proto.agent_pb2_grpc import AgentStub
+from tests.beds.waiting import eventually
+
+PATIENT = SimpleNamespace(autostop_patience_seconds=60, unacknowledged_grace_seconds=60)
+
+
+def order_for(provider, resources, num_nodes, settings):
+    trust, offer = Trust.issue(uuid.uuid4()), next(iter(provider.offers(resources, num_nodes)))
+    agent = agent_config(trust, PATIENT)
+    return LaunchOrder(uuid.uuid4(), uuid.uuid4(), offer, num_nodes, agent, resources, settings), trust
+
+
+def bring_up(provider, order):
+    def running():
+        nodes = provider.launch(order)
+        return all(node.state is NodeState.RUNNING for node in nodes) and nodes
+
+    return eventually(running)
+
+
+async def describe(provider, node, trust, patient=True):
+    async with provider.connect(node) as target, dial_async(target, trust) as channel:
+        return await AgentStub(channel).Describe(pb.Empty(), wait_for_ready=patient, timeout=60)
+
+
+class ProviderSuite:
+    @pytest.fixture
+    def provider(self, make_provider):
+        return make_provider(uuid.uuid4())
+
+    @pytest.fixture
+    def launch(self, provider, resources, settings):
+        orders = []
+
+        def launch(num_nodes=1):
+            order, trust = order_for(provider, resources, num_nodes, settings)
+            orders.append(order)
+            return order, trust, bring_up(provider, order)
+
+        yield launch
+        for order in orders:
+            provider.terminate(order.attempt_id)
+
+    def test_it_passes_its_check_and_offers_at_least_what_is_asked(self, provider, resources):
+        provider.check()
+        offer = next(iter(provider.offers(resources, 1)))
+        assert (offer.cpus, offer.memory) >= (float(resources.cpus), float(resources.memory))
+
+    @pytest.mark.parametrize(
+        "asked", [{"cpus": 100_000}, {"accelerators": "NO-SUCH-GPU"}, {"region": "mars"}]
+    )
+    def test_what_could_never_run_is_refused_with_a_reason(self, provider, asked):
+        with pytest.raises(NoOfferError, match=r"\w+ \w+"):
+            provider.offers(Resources(**asked), 1)
+
+    def test_a_repeated_launch_gives_the_same_nodes_and_each_agent_answers(self, provider, launch):
+        order, trust, nodes = launch(2)
+
+        assert [node.index for node in nodes] == [0, 1]
+        assert len({(node.ip, node.agent_port) for node in nodes}) == 2
+        assert provider.launch(dataclasses.replace(order, waited_seconds=10_000)) == nodes
+        assert provider.observe(order.attempt_id) == provider.observe() == nodes
+        assert {asyncio.run(describe(provider, node, trust)).build for node in nodes} == {current_build()}
+
+    def test_an_agent_refuses_another_cluster_s_identity(self, provider, launch):
+        _, trust, [node] = launch()
+        asyncio.run(describe(provider, node, trust))
+        other = Trust.issue(uuid.uuid4())
+        impostor = dataclasses.replace(
+            trust, control_certificate=other.control_certificate, control_key=other.control_key
+        )
+
+        with pytest.raises(grpc.aio.AioRpcError):
+            asyncio.run(describe(provider, node, impostor, patient=False))
+
+    def test_terminating_ends_one_attempt_and_is_safe_to_repeat(self, provider, launch):
+        (doomed, _, _), (_, trust, kept) = launch(), launch()
+
+        for attempt_id in (doomed.attempt_id, doomed.attempt_id, uuid.uuid4()):
+            provider.terminate(attempt_id)
+
+        eventually(lambda: provider.observe() == kept)
+        assert provider.observe(doomed.attempt_id) == []
+        assert asyncio.run(describe(provider, kept[0], trust)).protocol_version
+
+    def test_another_deployment_neither_sees_nor_ends_its_nodes(self, provider, launch, make_provider):
+        order, _, nodes = launch()
+        stranger = make_provider(uuid.uuid4())
+
+        assert stranger.observe() == stranger.observe(order.attempt_id) == []
+        stranger.terminate(uuid.uuid4())
+        assert provider.observe() == nodes
+
+    def test_if_it_can_stop_its_nodes_come_back(self, provider, launch):
+        if not isinstance(provider, Stoppable):
+            pytest.skip("it cannot stop")
+        order, trust, _ = launch()
+
+        provider.stop(order.attempt_id)
+        eventually(lambda: provider.observe()[0].state is NodeState.STOPPED)
+        provider.start(order.attempt_id)
+
+        assert asyncio.run(describe(provider, provider.observe()[0], trust)).protocol_version
