@@ -46,7 +46,7 @@ class _Cloud:
             self._nodes.connect,
         )
 
-    def check(self):
+    def check(self, say=None):
         if self._refusal(self._name) == "denied":
             raise DeniedError("Its credentials have expired.", "Log in again.")
 

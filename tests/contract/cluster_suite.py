@@ -9,7 +9,6 @@ import contextlib
 import hashlib
 import os
 import re
-import signal
 import socket
 
 import httpx
@@ -56,7 +55,7 @@ def forwarded(fleet, *arguments):
         try:
             yield int(re.search(rb":(\d+) to", process.stdout.readline())[1]), process
         finally:
-            process.send_signal(signal.SIGINT)
+            process.terminate()
 
 
 class ClusterSuite:

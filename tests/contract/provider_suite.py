@@ -60,7 +60,7 @@ class ProviderSuite:
             provider.terminate(order.attempt_id)
 
     def test_it_passes_its_check_and_offers_at_least_what_is_asked(self, provider, resources):
-        provider.check()
+        provider.check(pytest.fail)
         offer = next(iter(provider.offers(resources, 1)))
         assert (offer.cpus, offer.memory) >= (float(resources.cpus), float(resources.memory))
 

@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 from httpx_sse import connect_sse
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
 
 from skyfleet.store.tables import Account
 
@@ -48,6 +50,17 @@ def test_only_healthz_is_open(fleet):
         for method, path in paths:
             reply = httpx.request(method, fleet.endpoint + path, headers=headers, trust_env=False)
             assert reply.status_code == 200 if path == "/healthz" else is_problem(reply, 401), path
+
+
+def test_a_tunnel_opens_only_for_the_cluster_s_workspace(fleet, pair, stranger):
+    url = f"ws{fleet.endpoint.removeprefix('http')}/v1/clusters/{fleet.client.cluster(pair).id}/tunnel"
+
+    for token, status in (("", 401), ("wrong", 401), (stranger, 404)):
+        with pytest.raises(InvalidStatus) as refusal:
+            connect(url, additional_headers={"Authorization": f"Bearer {token}"} if token else {}, proxy=None)
+        assert refusal.value.response.status_code == status
+    with connect(url, additional_headers={"Authorization": f"Bearer {fleet.token}"}, proxy=None) as tunnel:
+        assert tunnel.recv(30).startswith(b"SSH-2.0-")
 
 
 def test_every_route_but_healthz_is_under_v1(fleet):

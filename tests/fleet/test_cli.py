@@ -54,6 +54,22 @@ def test_progress_is_live_on_a_terminal(fleet, name):
     assert f"Cluster {name} is up.".encode() in shown
 
 
+def test_ssh_is_offered_once_and_a_no_changes_nothing(fleet, name, tmp_path):
+    def launch(answers):
+        ours, theirs = pty.openpty()
+        os.write(ours, answers)
+        arguments = ("launch", "-c", name, "--cpus", 1, "true")
+        said = fleet.cli(*arguments, env={"HOME": str(tmp_path)}, input=None, stdin=theirs).err
+        os.close(ours)
+        os.close(theirs)
+        return said
+
+    assert f"add this line to the top of {tmp_path}/.ssh/config?" in launch(b"y\nn\n")
+    assert "add this line" not in launch(b"y\n")
+    assert not (tmp_path / ".ssh").exists()
+    assert not (tmp_path / ".skyfleet/ssh").exists()
+
+
 def test_ctrl_c_detaches_and_the_job_goes_on(fleet, pair):
     def with_default_sigint():
         signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -151,11 +167,8 @@ def test_the_environment_points_the_cli_at_a_server(fleet):
         (["launch", "--env", "UNSET_HERE", "true"], 2, "UNSET_HERE is not set"),
         (["launch", "--env", "1X=y", "true"], 1, "no digit first"),
         (["launch", "--env", "X=\udcff", "true"], 1, "not UTF-8"),
-        (
-            ["launch", "--ports", "80", "true"],
-            1,
-            "--ports: resources.ports: is understood, but cannot be run yet",
-        ),
+        (["launch", "--ports", "70000", "true"], 1, "--ports: resources.ports: "),
+        (["port-forward", "pair", "80:http"], 2, "is not a port"),
         (["launch", "--resize", "true"], 2, "--resize is not supported yet"),
         (["launch", "~nobody-at-all/a.yaml"], 1, "cannot be read"),
         (["exec", "pair", "task.yaml", "extra"], 2, "takes no arguments"),

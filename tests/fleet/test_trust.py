@@ -15,7 +15,7 @@ from skyfleet_proto import agent_pb2 as pb
 from skyfleet_proto.agent_pb2_grpc import AgentStub
 from skyfleet_proto.conventions import CLUSTER_HEADER, channel_options
 
-CONTROL_ONLY = {"Describe", "Watch", "Submit", "Cancel", "Acknowledge", "SetAutostop"}
+CONTROL_ONLY = {"Describe", "Watch", "Submit", "Cancel", "Acknowledge", "SetAutostop", "RunHooks"}
 PEER_ONLY = {"Attend", "Execute", "Kill", "PowerOff"}
 
 
@@ -105,7 +105,7 @@ def test_a_nodes_key_opens_no_other_cluster_and_not_the_control_plane(fleet, nam
 def test_each_identity_has_only_its_own_calls(fleet, pair):
     node, trust = node_config(fleet, pair), trust_of(fleet, pair)
     methods = set(pb.DESCRIPTOR.services_by_name["Agent"].methods_by_name)
-    assert methods - CONTROL_ONLY - PEER_ONLY == {"Sync", "PutArchive", "Tunnel"}
+    assert methods - CONTROL_ONLY - PEER_ONLY == {"Sync", "PutArchive", "Tunnel", "SetHooks"}
     control = (trust.control_key.encode(), trust.control_certificate.encode())
     for calls, identity in ((CONTROL_ONLY, (node.key_pem, node.certificate_pem)), (PEER_ONLY, control)):
         assert {status_of(call, f"{node.ip}:{node.port}", trust, *identity) for call in calls} == {

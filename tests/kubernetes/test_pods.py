@@ -125,7 +125,7 @@ def test_settings_from_every_layer_reach_the_pod_and_a_relaunch_says_what_it_kee
         ("--config=kubernetes.remote_identity=nobody", 'serviceaccount "nobody" not found'),
         ("--config=kubernetes.enable_docker=true", "kubernetes.enable_docker is not supported"),
         ("--idle-minutes-to-autostop=5", "autostop needs --down"),
-        ("--cpus=64", "the largest has 2 CPUs"),
+        ("--cpus=6400", "no node can hold"),
         ("--infra=k8s/dead", "Context dead is not enabled"),
     ],
 )
@@ -156,8 +156,11 @@ def test_a_context_that_is_dead_or_at_its_quota_is_passed_over(fleet, launch, na
     }
     with kube.applied(quota):
         eventually(lambda: kube.get("quota")[0]["status"])
+        checked = fleet.cli("check", "k8s").out
         ran = launch("--num-nodes", 2, context="", task="run: echo $SKYPILOT_CLUSTER_INFO")
 
+    assert checked.startswith("kubernetes: enabled\n  lab: 1x(cpus=")
+    assert "Left out: cannot reach context dead: Connection refused" in checked
     assert '"cloud": "Kubernetes", "region": "spare"' in ran.out
     assert "no quota on kubernetes/lab: the namespace is at its quota small" in fleet.cli("events", name).out
     assert (len(kube.pods(name, namespace="spare")), kube.ours()) == (2, [])

@@ -165,7 +165,10 @@ def test_what_is_not_enabled_is_named_and_check_says_how_to_mend_it(fleet, cloud
         return fleet.cli("launch", "-y", "--infra", infra, expect=1).err
 
     assert refusal("gcp") == "Error: gcp is not enabled. 'skyfleet check gcp' says why.\n"
-    assert refusal("k8s/prod") == "Error: Context prod is not enabled.\n"
+    assert (
+        refusal("k8s/prod")
+        == "Error: Context prod is not enabled: kubernetes.allowed_contexts leaves it out.\n"
+    )
     checked = {found["provider"]: found for found in fleet.cli.json("check")}
     assert {name for name, found in checked.items() if found["enabled"]} == {"local", "kubernetes"}
     assert (checked["aws"]["problem"], checked["aws"]["remedy"]) == (

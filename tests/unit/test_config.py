@@ -38,7 +38,7 @@ def test_allowed_clouds_and_pools():
     assert [bool(config.why_disabled(cloud)) for cloud in ("kubernetes", "aws")] == [False, True]
     assert [config.why_place_is_disabled("ssh", pool) for pool in ("a", "b")] == [
         None,
-        "Pool b is not enabled.",
+        "Pool b is not enabled: ssh.allowed_node_pools leaves it out.",
     ]
 
 

@@ -111,8 +111,6 @@ def test_what_cannot_be_run_yet_is_refused_by_name_at_launch():
         "service",
         "managed_secrets",
         "volumes",
-        "config.hooks",
-        "resources.ports",
         "resources.volumes",
         "file_mounts./copy",
         "file_mounts./cached",

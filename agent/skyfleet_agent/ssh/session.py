@@ -28,7 +28,8 @@ async def run_session(session: Session) -> None:
     extras = {"SHELL": shell, "TERM": session.term_type, "SSH_AUTH_SOCK": agent_path}
     environment = {**os.environ, **session.env, **{name: value for name, value in extras.items() if value}}
     with contextlib.suppress(OSError, asyncssh.Error):
-        status = await (_on_terminal if session.term_type else _on_pipes)(session, command, environment)
+        run = _on_pipes if session.term_type is None else _on_terminal
+        status = await run(session, command, environment)
         await session.stdout.drain()
         session.exit(status if status >= 0 else 128 - status)
     session.close()

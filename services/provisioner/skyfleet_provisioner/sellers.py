@@ -52,10 +52,12 @@ class Sellers:
         try:
             self._require_enabled(name)
             provider = self.provider(name)
-            provider.check()
+            remarks: list[str] = []
+            provider.check(remarks.append)
             return ProviderCheck(
                 provider=name,
                 enabled=True,
+                problem="\n".join(remarks) or None,
                 capacity=provider.capacity() if isinstance(provider, Owned) else [],
             )
         except SkyfleetError as error:

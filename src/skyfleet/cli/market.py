@@ -175,8 +175,9 @@ def check(names: Sequence[str], output_format: str) -> None:
             if provider.enabled
             else click.style("not enabled", fg="yellow")
         )
-        details = [offer.describe(1) for offer in provider.capacity] + [
-            text for text in (provider.problem, provider.remedy) if text
+        details = [": ".join(filter(None, [offer.region, offer.describe(1)])) for offer in provider.capacity]
+        details += [
+            line for text in (provider.problem, provider.remedy) for line in (text or "").splitlines()
         ]
         click.echo("\n  ".join([f"{provider.provider}: {state}", *details]))
 

@@ -71,7 +71,7 @@ class Config:
         key, noun = _PLACE_LISTS.get(cloud, ("", ""))
         allowed = self.of_provider(cloud).get(key) if key and region else None
         if isinstance(allowed, list) and region not in allowed:
-            return f"{noun} {region} is not enabled."
+            return f"{noun} {region} is not enabled: {cloud}.{key} leaves it out."
         return None
 
 

@@ -64,8 +64,8 @@ class Provider(Protocol):
 
     def __init__(self, context: ProviderContext) -> None: ...
 
-    def check(self) -> None:
-        """Raises DeniedError, with a remedy, if it cannot be used."""
+    def check(self, say: Callable[[str], None]) -> None:
+        """Says which parts cannot be used, and raises DeniedError, with a remedy, if none can."""
 
     def offers(self, resources: Resources, num_nodes: int) -> Iterable[Offer]:
         """Best first. Raises NoOfferError instead of returning none."""

@@ -55,14 +55,14 @@ class KubernetesProvider:
     def __init__(self, context: ProviderContext) -> None:
         self._context = context
 
-    def check(self) -> None:
+    def check(self, say: Callable[[str], None]) -> None:
         if not (contexts := self._contexts()):
             raise DeniedError(
                 "The server has no kubeconfig with a current or an allowed context.",
                 "Make 'kubectl get pods' work, or list contexts in kubernetes.allowed_contexts. A standalone "
                 "server reads KUBECONFIG when it starts.",
             )
-        self._from_each(contexts, self._require_rights, lambda _: None)
+        self._from_each(contexts, self._require_rights, say)
 
     def capacity(self) -> list[Offer]:
         def largest(context: str) -> list[Offer]:
@@ -115,7 +115,7 @@ class KubernetesProvider:
             found.append("kubernetes.networking: nodeport has no effect; pods are reached without a Service.")
         if not self._context.bundles.is_built:
             found.append(
-                "This server's first launch builds the node runtime, from a download of about 70 MB."
+                "This server's first launch builds the node runtime, from a download of about 45 MB."
             )
         return found
 
@@ -243,5 +243,5 @@ class KubernetesProvider:
             if len(failures) == len(asked) or not isinstance(failure, SkyfleetError):
                 # Whoever asks is waiting for an answer, and would not want a minute of retries.
                 raise DeniedError(str(failure)) if isinstance(failure, TransientError) else failure
-            say(f"Left out, {failure}")
+            say(f"Left out: {failure}")
         return [future.result() for future in asked if not future.exception()]

@@ -4,7 +4,7 @@ import fcntl
 import math
 import shutil
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from pathlib import Path
 from uuid import UUID
 
@@ -39,7 +39,7 @@ class LocalProvider:
         self._base = Path(context.account["folder"])
         self._root = self._base / context.deployment_id.hex[:SHORT_ID]
 
-    def check(self) -> None:
+    def check(self, say: Callable[[str], None]) -> None:
         if not shutil.which("bash"):
             raise DeniedError("The server's machine has no bash.", "Install it, and restart the server.")
         with self._exclusively():
