@@ -55,7 +55,11 @@ def repeat(measure: Callable[[], float], after: Callable[[], object] = lambda: N
 
 
 def pss(processes: list[psutil.Process]) -> float:
-    return sum(process.memory_full_info().pss for process in processes) / MIB
+    total = 0
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            total += process.memory_full_info().pss
+    return total / MIB
 
 
 def commands(fleet: Standalone) -> None:
