@@ -30,7 +30,12 @@ class Hooks:
     def start(self, event: str, occasion: str) -> asyncio.Task[pb.HookOutcome]:
         """Once for each occasion, even if the agent restarts. A hook that fails does not stop the next."""
         if (event, occasion) not in self._started:
-            self._started[event, occasion] = asyncio.create_task(self._run_all(event, occasion))
+            # The agent and the control plane may both find that autostop is due.
+            running = (
+                task for (other, _), task in self._started.items() if other == event and not task.done()
+            )
+            task = next(running, None) or asyncio.create_task(self._run_all(event, occasion))
+            self._started[event, occasion] = task
         return self._started[event, occasion]
 
     async def _run_all(self, event: str, occasion: str) -> pb.HookOutcome:

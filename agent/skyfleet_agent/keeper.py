@@ -3,7 +3,7 @@
 `python -m skyfleet_agent.keeper BELL_FD` reads its order as JSON from standard input and returns once
 the script has started. In the background it writes masked output to the log, writes the exit code to
 the run's folder, and rings the bell (a FIFO) after each. It stays until the run's last descendant ends.
-SIGTERM ends the run with a grace, and SIGUSR1 without.
+SIGTERM ends the run with a grace, SIGUSR2 with the longer one of a preemption, and SIGUSR1 with none.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ from pathlib import Path
 from skyfleet_agent import container, process_tree, surroundings
 from skyfleet_agent.masking import Masker, forms_of
 
-TERM_GRACE_SECONDS = 5.0
+GRACE_SECONDS: dict[int, float] = {signal.SIGTERM: 5, signal.SIGUSR2: 25}
 # A process of another user, started with sudo, cannot be killed.
 UNKILLABLE_AFTER_SECONDS = 5.0
 # A logger that the script pipes itself through may still be writing when the script ends. A daemon may
@@ -66,7 +66,7 @@ class Keeper:
         self._signals, signals_in = os.pipe()
         os.set_blocking(signals_in, False)
         signal.set_wakeup_fd(signals_in, warn_on_full_buffer=False)
-        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGUSR1):
+        for number in (signal.SIGCHLD, signal.SIGUSR1, *GRACE_SECONDS):
             signal.signal(number, lambda *_: None)
         self._shell = 0
         self._output: int | None = None
@@ -136,8 +136,8 @@ class Keeper:
             received = os.read(self._signals, 4096)
             if signal.SIGUSR1 in received:
                 self._kill_at = time.monotonic()
-            elif signal.SIGTERM in received and self._kill_at is None:
-                self._kill_at = time.monotonic() + TERM_GRACE_SECONDS
+            elif self._kill_at is None and (asked := GRACE_SECONDS.keys() & received):
+                self._kill_at = time.monotonic() + GRACE_SECONDS[min(asked)]
                 process_tree.signal_descendants(self._shell, signal.SIGTERM)
 
     def _copy_output(self) -> None:

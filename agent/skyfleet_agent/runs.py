@@ -29,6 +29,7 @@ class Runs:
     def __init__(self, layout: Layout, is_container: bool) -> None:
         self._layout = layout
         self._is_container = is_container
+        self._is_preempted = False
         self._starting: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def execute(self, request: ExecuteRequest, log: Path | None = None) -> AsyncIterator[RunEvent]:
@@ -56,16 +57,30 @@ class Runs:
             # The keeper was killed under a live script, which would keep the GPUs we are about to free.
             with contextlib.suppress(OSError):
                 os.killpg(pid, signal.SIGKILL)
+        # However a script takes its notice, it has neither finished nor failed.
+        is_lost = exit_code is None or (was_alive and self._is_preempted)
         yield RunEvent(
             pid=pid,
-            exit_code=LOST if exit_code is None else int(exit_code),
+            exit_code=LOST if is_lost else int(exit_code or 0),
             out_of_memory=_read(folder / "out-of-memory") is not None,
         )
 
     async def kill(self, request: KillRequest) -> None:
         folder = self._folder(request.run)
         await self._start_once(folder, None)
-        _signal_keeper(folder, signal.SIGUSR1 if request.force else signal.SIGTERM)
+        if not self._is_preempted:  # the first rank to end must not cut short another's checkpoint
+            _signal_keeper(folder, signal.SIGUSR1 if request.force else signal.SIGTERM)
+
+    async def give_notice(self) -> None:
+        """Asks every run to end, and returns when all have. None starts afterwards."""
+        self._is_preempted = True
+        folders = list(self._layout.runs.iterdir())
+        for folder in folders:
+            _signal_keeper(folder, signal.SIGUSR2)
+        for folder in folders:
+            with _listening(folder) as bell:
+                while bell.keeper_is_alive():
+                    await bell.ring()
 
     def kill_all(self) -> None:
         for folder in self._layout.runs.iterdir():
@@ -83,8 +98,8 @@ class Runs:
                 return
             folder.mkdir()
             os.mkfifo(folder / "bell")
-            if request is None:
-                (folder / "exit").symlink_to(str(KILLED))
+            if request is None or self._is_preempted:
+                (folder / "exit").symlink_to(str(LOST if self._is_preempted else KILLED))
             else:
                 await asyncio.to_thread(self._start_keeper, folder, request, log)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import signal
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable
 from typing import Any
@@ -35,6 +36,7 @@ Context = grpc.aio.ServicerContext[Any, Any]
 
 PEER_CALL_SECONDS = 5
 HOOK_WAIT_SECONDS = 1
+LAST_WORDS_SECONDS = 2
 PREEMPTED = 128 + signal.SIGTERM
 TRANSFER_SECONDS = 3600
 
@@ -126,6 +128,7 @@ class AgentService(AgentServicer):
 
     async def RunHooks(self, request: pb.HookRequest, context: Context) -> pb.HookOutcome:
         await self._admit(context, CONTROL_IDENTITY)
+        self._idleness.touch()  # the control plane has come, so the nodes need not end themselves
         running = self._hooks.start(request.event, request.command_id)
         await asyncio.wait([running], timeout=HOOK_WAIT_SECONDS)
         if not running.done():
@@ -250,9 +253,13 @@ class AgentService(AgentServicer):
                 await worker.PutArchive(self._files.chunks(digest), timeout=TRANSFER_SECONDS)
 
     async def _power_off_when_abandoned(self) -> None:
-        await self._idleness.wait_until_abandoned()
+        for occasion in itertools.count():
+            await self._idleness.wait_until_abandoned()
+            due_at = self._idleness.due_at
+            await self._hooks.start(self._idleness.event, f"{self._config.boot_id}-{occasion}")
+            if self._idleness.due_at == due_at:  # or a job came while the hooks ran
+                break
         log.info("powering_off", reason="autostop is due and the control plane has not acted")
-        await self._hooks.start(self._idleness.event, self._config.boot_id)
         await asyncio.gather(*self._tell_workers("PowerOff", pb.Empty()), return_exceptions=True)
         self._power_off.set()
 
@@ -260,6 +267,11 @@ class AgentService(AgentServicer):
         await self._preempted.wait()
         log.info("powering_off", reason="the node is being preempted")
         await self._hooks.start("preemption", self._config.boot_id)
+        await self._runs.give_notice()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(LAST_WORDS_SECONDS):
+                while self._queue.jobs:
+                    await self._changes.upcoming().wait()
         self._power_off.set()
 
     def _tell_workers(self, method: str, request: object) -> list[Awaitable[object]]:

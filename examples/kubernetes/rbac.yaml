@@ -3,9 +3,14 @@ apiVersion: v1
 kind: Namespace
 metadata: {name: skyfleet}
 ---
+# Apart from the pods, since a task can ask for any service account or Secret of their namespace.
+apiVersion: v1
+kind: Namespace
+metadata: {name: skyfleet-system}
+---
 apiVersion: v1
 kind: ServiceAccount
-metadata: {name: skyfleet-server, namespace: skyfleet}
+metadata: {name: skyfleet-server, namespace: skyfleet-system}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -18,7 +23,7 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [list]}
   # For SKYPILOT_DOCKER_* logins.
   - {apiGroups: [""], resources: [secrets], verbs: [create, delete]}
-  # For resources.ports.
+  # For resources.ports, and for the host names of a cluster of several pods.
   - {apiGroups: [""], resources: [services], verbs: [create, get, patch, delete]}
   - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [create, get, patch, delete]}
 ---
@@ -26,7 +31,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata: {name: skyfleet-server, namespace: skyfleet}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: skyfleet-server}
-subjects: [{kind: ServiceAccount, name: skyfleet-server, namespace: skyfleet}]
+subjects: [{kind: ServiceAccount, name: skyfleet-server, namespace: skyfleet-system}]
 ---
 # CPU tasks run without this. `gpus label` also needs `patch` on nodes.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -43,4 +48,4 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata: {name: skyfleet-server}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: skyfleet-server}
-subjects: [{kind: ServiceAccount, name: skyfleet-server, namespace: skyfleet}]
+subjects: [{kind: ServiceAccount, name: skyfleet-server, namespace: skyfleet-system}]

@@ -59,9 +59,11 @@ def patch(kind, name, change, *arguments):
 
 def grant_example_rights():
     """Returns the token of the service account in the example."""
-    kubectl("apply", "-f", REPOSITORY / "examples/kubernetes/rbac.yaml")
+    kubectl("apply", "-f", REPOSITORY / "examples/kubernetes/rbac.yaml", namespace="")
     eventually(lambda: get("serviceaccounts", "--field-selector", "metadata.name=default"))
-    return kubectl("create", "token", "skyfleet-server", "--duration", "2h").strip()
+    return kubectl(
+        "create", "token", "skyfleet-server", "--duration", "2h", namespace="skyfleet-system"
+    ).strip()
 
 
 def write_kubeconfig(path, contexts):

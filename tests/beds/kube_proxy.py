@@ -18,7 +18,7 @@ class KubeProxy:
         self.requests = []
         # How many of the next requests to answer with 429, and how many watches to send to a lost version.
         self.throttle = self.expire = 0
-        self.is_silent = False
+        self.is_silent = self.is_dead = False
         self._open = set()
         self._tls = ssl.create_default_context(cafile=kube.FOLDER / "live/ca.crt")
         self._tls.load_cert_chain(kube.FOLDER / "live/admin.crt", kube.FOLDER / "live/admin.key")
@@ -42,7 +42,9 @@ class KubeProxy:
             head = await reader.readuntil(b"\r\n\r\n")
             request = head.partition(b"\r\n")[0].decode()
             self.requests.append(request)
-            if self.is_silent:
+            if self.is_dead:
+                writer.transport.abort()
+            elif self.is_silent:
                 await reader.read()
             elif self.throttle:
                 self.throttle -= 1

@@ -62,7 +62,8 @@ class ProviderSuite:
     def test_it_passes_its_check_and_offers_at_least_what_is_asked(self, provider, resources):
         provider.check(pytest.fail)
         offer = next(iter(provider.offers(resources, 1)))
-        assert (offer.cpus, offer.memory) >= (float(resources.cpus), float(resources.memory))
+        assert offer.cpus >= float(resources.cpus)
+        assert offer.memory >= float(resources.memory)
 
     @pytest.mark.parametrize(
         "asked", [{"cpus": 100_000}, {"accelerators": "NO-SUCH-GPU"}, {"region": "mars"}]
@@ -106,7 +107,7 @@ class ProviderSuite:
         stranger = make_provider(uuid.uuid4())
 
         assert stranger.observe() == stranger.observe(order.attempt_id) == []
-        stranger.terminate(uuid.uuid4())
+        stranger.terminate(order.attempt_id)
         assert provider.observe() == nodes
 
     def test_if_it_can_stop_its_nodes_come_back(self, provider, launch):

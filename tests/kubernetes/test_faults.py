@@ -4,6 +4,7 @@ import pytest
 
 from skyfleet.errors import TransientError
 from skyfleet.nodes.agent_client import AgentClient
+from skyfleet.providers.errors import DeniedError
 from skyfleet.providers.kubernetes import api
 from skyfleet.providers.kubernetes.contexts import Kubeconfig
 from skyfleet_proto import agent_pb2 as pb
@@ -91,7 +92,8 @@ def test_a_credential_plug_in_is_run_again_when_its_token_is_refused_and_given_u
 ):
     version = "client.authentication.k8s.io/v1"
     reply = json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": {"token": "%s"}})
-    script = f"cd {tmp_path}; [ ! -e hang ] || sleep 3; printf '{reply}' $(cat token); echo {token} > token"
+    script = f"cd {tmp_path}; [ ! -e logged-out ] || exit 1; [ ! -e hang ] || sleep 3; "
+    script += f"printf '{reply}' $(cat token); echo {token} > token"
     plugin = {"exec": {"apiVersion": version, "command": "sh", "args": ["-c", script]}}
     (tmp_path / "token").write_text("expired")
     files = Kubeconfig.of(
@@ -99,6 +101,13 @@ def test_a_credential_plug_in_is_run_again_when_its_token_is_refused_and_given_u
     )
 
     assert next(api.Api(files, "sso").items("/api/v1/nodes"))["metadata"]["name"] == kube.NODE
+
+    (tmp_path / "logged-out").touch()
+    kept = api.Api(files, "sso")
+    with pytest.raises(DeniedError, match="refused the server's credentials"):
+        next(kept.items("/api/v1/nodes"))
+    (tmp_path / "logged-out").unlink()
+    assert next(kept.items("/api/v1/nodes"))
 
     (tmp_path / "hang").touch()
     monkeypatch.setattr(api, "CREDENTIALS_SECONDS", 0.2)
@@ -117,7 +126,7 @@ def test_a_deleted_worker_fails_its_gang_and_is_named(fleet, launch, name):
     assert "worker1: the pod was deleted" in fleet.cli("status", "--refresh", name).out
 
 
-def test_an_eviction_runs_the_preemption_hooks_and_is_named(fleet, launch, name, tmp_path):
+def test_an_eviction_runs_the_hooks_lets_the_job_save_and_is_named(fleet, launch, name, tmp_path):
     tmp_path.chmod(0o777)
     launch(
         task=f"""
@@ -130,6 +139,8 @@ def test_an_eviction_runs_the_preemption_hooks_and_is_named(fleet, launch, name,
                 volumes: [{{name: saved, hostPath: {{path: {tmp_path}}}}}]
         """
     )
+    job = fleet.exec(name, "trap 'sleep 1; echo saved; exit 0' TERM; echo started; sleep 600")
+    fleet.await_output(name, job, "started")
     [pod] = kube.pods(name)
     eviction = json.dumps(
         {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod["metadata"]["name"]}}
@@ -139,6 +150,8 @@ def test_an_eviction_runs_the_preemption_hooks_and_is_named(fleet, launch, name,
     kube.kubectl("create", "--raw", path, "-f", "-", input=eviction)
 
     fleet.await_status(name, "TERMINATED", "head: the pod was evicted, as when its node is drained")
+    finished, streams = fleet.logs(name, job)
+    assert (finished.status, streams["0-head"].split()[-1]) == ("FAILED_DRIVER", b"saved")
     assert pod["spec"]["terminationGracePeriodSeconds"] > 100
     assert (tmp_path / "checkpoint").read_text() == "preemption\n"
     assert "vanished: its nodes are gone; head: the pod was evicted" in fleet.cli("status", "-r").err
@@ -153,6 +166,18 @@ def test_running_out_of_memory_is_named(fleet, launch, name):
     eventually(
         lambda: any(why in fleet.cli("events", name).out for why in ("want of memory", "out of memory"))
     )
+
+
+def test_a_slow_hook_on_autodown_runs_once(fleet, launch, name):
+    """It takes longer than the nodes leave autostop to the server."""
+    launch("-i", 60, "--down", task="config: {hooks: [{run: echo began; sleep 4}]}")
+
+    AgentClient(fleet.runtime, fleet.client.cluster(name).id).set_autostop(
+        pb.AutostopRequest(idle_seconds=1, down=True)
+    )
+
+    fleet.await_status(name, "TERMINATED", "terminated by autodown")
+    assert fleet.cli("logs", name, "--hook").out == "began\n"
 
 
 def test_autodown_ends_the_pods_while_the_server_is_away(fleet, launch, name, tmp_path):

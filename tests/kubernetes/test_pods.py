@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import textwrap
 from pathlib import Path
 
 import httpx
@@ -9,6 +10,7 @@ import pytest
 
 from skyfleet.bundle.bundles import Bundles, top_layer
 from tests.beds import kube
+from tests.beds.ssh import Ssh
 from tests.beds.waiting import eventually
 
 
@@ -27,6 +29,29 @@ def test_an_image_with_no_python_no_root_and_no_route_runs_a_task(fleet, launch,
     assert int(said[3]) > 64
     assert len(said) == 4
     assert kube.kubectl("logs", kube.pod_name(name)).split() == said
+    assert Ssh(fleet.cli)(name, "id -u").stdout == b"4242\n"
+
+
+def test_pods_find_one_another_by_host_name(launch):
+    """PyTorch's rendezvous publishes a node's name, and not its address."""
+    run = """
+    python - <<'END'
+    import os, socket
+    head, name = os.environ["SKYPILOT_NODE_IPS"].split()[0], socket.getfqdn().replace("worker1", "head")
+    print("found", [socket.gethostbyname(form) for form in (name, name.split(".")[0])] == [head] * 2)
+    END
+    """
+    task = json.dumps({"num_nodes": 2, "run": textwrap.dedent(run)})
+
+    assert launch(task=task, image=None).out.count(") found True") == 2
+
+
+def test_a_job_s_pkill_spares_the_pod(fleet, launch, name):
+    launch("--config=kubernetes.post_provision_runcmd=[python -V]", image=None)
+
+    fleet.output(name, "pkill -f 'sleep|python'; sleep 1")
+
+    assert fleet.output(name, "echo alive") == "alive\n"
 
 
 def test_a_task_that_names_no_image_has_python_pip_uv_conda_and_sudo(launch, tmp_path):
@@ -78,6 +103,7 @@ def test_a_private_registry_is_logged_in_to(fleet, launch, name):
     assert ") pulled" in launch(*flags(), image="team/bare:1", task="run: echo pulled").out
     assert kube.REGISTRY_PASSWORD not in json.dumps(kube.pods(name))
     assert len(kube.ours()) == 2
+    assert "cannot pull" in launch(*flags(PASSWORD="wrong"), image="team/bare:1", suffix="-b", expect=1).err
 
 
 def test_settings_from_every_layer_reach_the_pod_and_a_relaunch_says_what_it_keeps(
@@ -166,6 +192,38 @@ def test_a_context_that_is_dead_or_at_its_quota_is_passed_over(fleet, launch, na
     assert (len(kube.pods(name, namespace="spare")), kube.ours()) == (2, [])
 
 
+def test_a_context_that_has_just_died_is_passed_over(fleet, launch, name, configure, proxy, monkeypatch):
+    configure(allowed_contexts=["flaky", "lab"])
+    assert "kubernetes/flaky" in launch("--dryrun", context="").out
+    monkeypatch.setattr(proxy, "is_dead", True)
+
+    ran = launch(context="")
+
+    assert "No capacity on kubernetes/flaky: cannot reach context flaky" in ran.err
+    assert len(kube.pods(name)) == 1
+
+
+def test_a_missing_right_to_forward_is_named(fleet, launch, name):
+    def grant(*resources):
+        change = [{"op": "replace", "path": "/rules/1/resources", "value": resources}]
+        kube.kubectl("patch", "role", "skyfleet-server", "--type=json", "-p", json.dumps(change))
+
+    grant("pods/exec")
+    try:
+        assert "may not get pods/portforward" in fleet.cli("check", "k8s").out
+        with (
+            fleet.cli.spawn(
+                "api", "logs", launch("--async", "--config=kubernetes.networking=portforward").out.split()[-1]
+            ) as following,
+            kube.no_route_to_pods(),
+        ):
+            assert any(b'cannot get resource "pods/portforward"' in line for line in following.stdout)
+            following.terminate()
+    finally:
+        grant("pods/exec", "pods/portforward")
+    fleet.await_status(name, "UP")
+
+
 def test_a_queued_gang_waits_for_admission_and_its_finalizers_do_not_hold_it(fleet, launch, name):
     """Kueue's webhook would add this gate and this finalizer, and its controller would lift the gate."""
     kueue = {
@@ -214,15 +272,19 @@ def test_ports_are_served_from_outside_and_go_with_the_cluster(fleet, launch, na
     assert kube.ours() == []
 
 
-def test_a_server_in_a_pod_uses_its_service_account(running_fleet, token):
+def test_a_server_in_a_pod_uses_its_service_account(running_fleet, token, tmp_path):
     mounted = Path("/var/run/secrets/kubernetes.io/serviceaccount")  # the bed's /run is its own
     mounted.mkdir(parents=True, exist_ok=True)
     authority = (kube.FOLDER / "live/ca.crt").read_text()
-    for file, text in {"token": token, "namespace": kube.NAMESPACE, "ca.crt": authority}.items():
+    for file, text in {"token": token, "namespace": "skyfleet-system", "ca.crt": authority}.items():
         (mounted / file).write_text(text)
     variables = {"KUBERNETES_SERVICE_HOST": "10.96.0.1", "KUBERNETES_SERVICE_PORT": "443"}
-    with running_fleet(variables, runtime_folder=kube.RUNTIMES) as fleet:
+    with running_fleet(variables, runtime_folder=kube.RUNTIMES, config_files=tmp_path / "config") as fleet:
         fleet.enrol("alice", "default", fleet.token, providers=["k8s"])
+        assert "Set kubernetes.namespace" in fleet.cli("check", "k8s").out
+        (tmp_path / "config").write_text(f"kubernetes: {{namespace: {kube.NAMESPACE}}}")
+        fleet.enrol("bob", "other", "b" * 40, kubeconfig=tmp_path / "absent")
+        assert "has no kubeconfig" in fleet.cli("check", "k8s", env={"SKYFLEET_TOKEN": "b" * 40}).out
 
         ran = fleet.cli("launch", "-y", "--cpus", 0.1, "--image-id", f"docker:{kube.BARE}", "echo hi")
         fleet.cli("down", "-y")

@@ -103,6 +103,7 @@ def test_every_term_of_a_user_s_affinity_is_narrowed_to_the_gpu():
     [
         ("docker:team/app", "https://registry.example/", "registry.example/team/app"),
         ("docker:registry.example/team/app", "registry.example", "registry.example/team/app"),
+        ("docker:team/app", "https://index.docker.io/v1/", "index.docker.io/team/app"),
         ("docker:team/app", "", "team/app"),
         (None, "registry.example", Settings().default_images.cpu),
     ],
@@ -198,6 +199,26 @@ def test_only_a_registry_that_did_not_answer_is_waited_for(message, hopeless):
         hopeless,
         True,
     )
+
+
+def test_only_the_kubelet_s_own_tries_are_counted():
+    events = [
+        {"reason": "Pulling", "message": "Pulling image", "count": 3},
+        {"reason": "Failed", "message": 'Failed to pull image "i": unexpected EOF', "count": 2},
+        {"reason": "Failed", "message": "Error: ErrImagePull", "count": 2},
+        {"reason": "Failed", "message": "Error: ImagePullBackOff", "count": 9},
+        {"reason": "Failed", "message": "Error: context deadline exceeded"},
+    ]
+    assert pod_status.failed_tries(events) == 3
+
+
+def test_a_pod_that_someone_has_edited_is_unknown_or_not_a_node():
+    pod = seen(RUNNING)
+    pod["metadata"]["annotations"][naming.GPUS] = "many"
+    assert pod_status.is_node(pod)
+    assert pod_status.node_of(pod, NOW, lost_after=300).state is NodeState.UNKNOWN
+    pod["metadata"]["labels"][naming.ATTEMPT] = "copy"
+    assert not pod_status.is_node(pod)
 
 
 def test_requests_are_counted_as_the_scheduler_counts_them():

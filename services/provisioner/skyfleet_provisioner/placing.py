@@ -60,7 +60,7 @@ def place(work: Work) -> Outcome:
         return None
 
     sellers = Sellers(work, request.config)
-    tried = [Shortage.model_validate(noted) for noted in work.command.notes.get("shortages", [])]
+    tried = _tried(work)
     choice = next(iter(in_trying_order(_rank(sellers, request.task), tried, _recent_shortages(work))), None)
     if choice is None:
         return _out_of_places(work, tried, request.retry_until_up)
@@ -84,6 +84,13 @@ def place(work: Work) -> Outcome:
         signals(transaction.session).topics.add(clusters.LINES_TOPIC)  # its scope may need a watch
         transaction.say(f"Launching {offer.describe(cluster.num_nodes)} on {offer.infra}.")
     return None
+
+
+def has_another_place(work: Work, offer: Offer) -> bool:
+    request = work.body(LaunchRequest)
+    ranking = optimizer.rank(request.task, Sellers(work, request.config).for_resources)
+    tried = [*_tried(work), Shortage(kind="capacity", offer=offer, reason="")]
+    return next(iter(in_trying_order(ranking, tried, [])), None) is not None
 
 
 def move_on(work: Work, offer: Offer, error: OutOfCapacityError) -> Outcome:
@@ -129,6 +136,10 @@ def _rank(sellers: Sellers, task: TaskSpec) -> optimizer.Ranking:
         heading = ["Nothing fits this task."] if ranking.asked_a_seller else []
         raise ResourcesUnavailableError("\n  ".join(heading + ranking.ruled_out))
     return ranking
+
+
+def _tried(work: Work) -> list[Shortage]:
+    return [Shortage.model_validate(noted) for noted in work.command.notes.get("shortages", [])]
 
 
 def _recent_shortages(work: Work) -> list[Shortage]:

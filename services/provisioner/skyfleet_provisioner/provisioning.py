@@ -19,6 +19,7 @@ BOOT_CHECK_SECONDS = 1
 LONGEST_BOOT_CHECK_SECONDS = 10
 BOOT_CHECKS = 900
 QUIET_BOOT_CHECKS = 5
+UNANSWERED_TRIES = 7
 
 
 def provision(work: Work) -> Outcome:
@@ -55,6 +56,12 @@ def _launch_nodes(work: Work) -> Outcome:
         nodes = binding.provider(work).launch(order)
     except OutOfCapacityError as error:
         return placing.move_on(work, order.offer, error)
+    except TransientError as error:
+        # Whatever the provider may have made without telling us is left to the reaper.
+        is_deaf = work.command.errors >= UNANSWERED_TRIES and not work.cluster.nodes
+        if is_deaf and placing.has_another_place(work, order.offer):
+            return placing.move_on(work, order.offer, OutOfCapacityError(str(error)))
+        raise
     with work.transaction() as transaction:
         clusters.record_nodes(transaction.session, transaction.cluster, nodes)
         clusters.restate(transaction.session, transaction.cluster)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 from uuid import UUID
 
@@ -15,6 +16,7 @@ from skyfleet.lifecycle.reports import HEAD_SILENT, AgentReport
 from skyfleet.nodes.channels import dial_async
 from skyfleet.platform.accounts import provider_of_attempt
 from skyfleet.platform.runtime import Runtime
+from skyfleet.providers.errors import DeniedError
 from skyfleet.providers.protocol import Upgradable
 from skyfleet.schemas.jobs import JobStatus
 from skyfleet.store.scopes import Scope
@@ -36,6 +38,9 @@ SEGMENT_BYTES = 2 * 2**20
 SEGMENT_SECONDS = 2
 
 log = structlog.get_logger()
+
+# After a server's upgrade every line wants one at once, and none is urgent.
+_upgraders = ThreadPoolExecutor(4)
 
 
 class Line:
@@ -64,8 +69,8 @@ class Line:
         while True:
             try:
                 briefing = await asyncio.to_thread(self._ledger.briefing)
-                if not await self._connect_and_listen(briefing):
-                    await asyncio.to_thread(self._ledger.record_report, HEAD_SILENT)
+                if failure := await self._connect_and_listen(briefing):
+                    await asyncio.to_thread(self._ledger.record_report, failure)
                 # Unreachable is not dead: only the provider can say.
                 self._ask_provider(briefing.scope, briefing.head.attempt_id)
                 await asyncio.sleep(0.1)
@@ -75,8 +80,8 @@ class Line:
                 log.exception("line_failed")
                 await asyncio.sleep(1)
 
-    async def _connect_and_listen(self, briefing: Briefing) -> bool:
-        """Returns when the connection ends: False if it never opened."""
+    async def _connect_and_listen(self, briefing: Briefing) -> AgentReport | None:
+        """Returns when the connection ends: with why, if it never opened."""
         provider = await asyncio.to_thread(provider_of_attempt, self._runtime, briefing.head.attempt_id)
         async with contextlib.AsyncExitStack() as stack:
             try:
@@ -87,7 +92,9 @@ class Line:
             except (OSError, SkyfleetError) as error:
                 log.info("line_not_opened", error=str(error))
                 self._connect_seconds = min(2 * self._connect_seconds, CONNECT_SECONDS[1])
-                return False
+                if isinstance(error, DeniedError):
+                    return AgentReport(fault=f"the head node cannot be reached: {error}")
+                return HEAD_SILENT
             self._connect_seconds = CONNECT_SECONDS[0]
             self._jobs, self._recorded = {}, {}
             self.logs.restart_from(briefing.watch.resume)
@@ -101,7 +108,7 @@ class Line:
                 self.hang_up()
             finally:
                 self.channel = None
-        return True
+        return None
 
     async def _listen(self, agent: "AgentAsyncStub", briefing: Briefing) -> None:
         try:
@@ -140,7 +147,7 @@ class Line:
                 )
                 if isinstance(provider, Upgradable):
                     for node in [*briefing.workers, briefing.head]:
-                        await asyncio.to_thread(provider.upgrade, node)
+                        await asyncio.wrap_future(_upgraders.submit(provider.upgrade, node))
                     log.info("agents_upgraded")
                 return
             except (SkyfleetError, OSError) as error:

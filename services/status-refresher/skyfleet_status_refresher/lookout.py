@@ -4,6 +4,7 @@ import asyncio
 import functools
 import time
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from uuid import UUID
 
@@ -40,6 +41,8 @@ class _Wanted:
 class Lookout:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
+        # Not the loop's own, which renew the lease and store logs, and must not wait for a provider.
+        self._threads = ThreadPoolExecutor(runtime.settings.worker_threads)
         self._watches: dict[Scope, asyncio.Task[None]] = {}
         self._watching: set[Scope] = set()
         self._surveys: dict[Scope, asyncio.Task[None]] = {}
@@ -71,7 +74,9 @@ class Lookout:
             singly = None not in wanted.attempts and len(wanted.attempts) <= ASKED_SINGLY
             try:
                 for attempt_id in wanted.attempts if singly else [None]:
-                    await asyncio.to_thread(survey, self._runtime, scope, attempt_id, wanted.last_words)
+                    await asyncio.wrap_future(
+                        self._threads.submit(survey, self._runtime, scope, attempt_id, wanted.last_words)
+                    )
             except Exception as error:
                 _log_failure("survey", scope, error)
         del self._surveys[scope]

@@ -14,6 +14,7 @@ from skyfleet.bundle import base, lock
 from skyfleet.errors import SkyfleetError
 
 # A container's first process, and what puts the runtime beside it.
+BOOT_SCRIPT = Path(__file__).with_name("boot.sh").read_text()
 INIT_SCRIPT = Path(__file__).with_name("init.sh").read_text()
 INSTALL_SCRIPT = Path(__file__).with_name("install.sh").read_text()
 

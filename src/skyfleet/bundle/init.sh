@@ -1,22 +1,10 @@
-# A container's first process: sh -c "$(cat init.sh)" NAME FOLDER [COMMAND...]
-# It runs the commands, waits for the runtime, and keeps the agent alive. Exit status 0 means autodown.
+# A container's first process, once boot.sh has run: sh init.sh FOLDER
+# It waits for the runtime, and keeps the agent alive. Exit status 0 means autodown.
 root=$1
-shift
-fail() {
-  printf '%s\n' "$*" >&2
-  printf '%s' "$*" >/dev/termination-log
-  exit 1
-}
 
-# A trap runs only between commands, or during `wait`.
 trap 'exit 143' TERM
-for command in "$@"; do
-  bash -c "$command" &
-  wait $! || fail "post_provision_runcmd exited with $?: $command"
-done
-
 trap : USR1
-echo $$ >"$root/init.pid" || fail "$root cannot be written"
+echo $$ >"$root/init.pid"
 until [ -e "$root/agent/build" ]; do
   sleep 1 &
   wait $!
@@ -37,8 +25,10 @@ while [ -z "$preempted" ]; do
   done
   [ $status != 0 ] || [ -n "$preempted" ] || exit 0
   # Until the agent has run once, there are no jobs to lose.
-  [ $status -gt 128 ] || [ -e "$root/agent/agent.db" ] ||
-    fail "the agent cannot start: $(tail -n 1 "$root/agent.log")"
+  if [ $status -le 128 ] && [ ! -e "$root/agent/agent.db" ]; then
+    printf '%s' "the agent cannot start: $(tail -n 1 "$root/agent.log")" >/dev/termination-log
+    exit 1
+  fi
   sleep 0.2
 done
 exit 143

@@ -37,7 +37,7 @@ def admin() -> None:
     "--kubeconfig",
     metavar="FILES",
     help="Enable Kubernetes with these files, separated as in PATH, which the services read at each use. "
-    "'--enable k8s' alone uses the services' own pod's credentials.",
+    "'--enable k8s' gives it the credentials of the services' own pod.",
 )
 def init(
     user: str, workspace: str, local_nodes: Path | None, enable: Sequence[str], kubeconfig: str | None
@@ -49,9 +49,11 @@ def init(
     if "local" in enable:
         raise click.UsageError("The local provider needs a folder: use --local-nodes.")
     accounts: dict[str, dict[str, str]] = {cloud_name(provider): {} for provider in enable}
+    if "kubernetes" in accounts:
+        accounts["kubernetes"]["in_cluster"] = "yes"
     if kubeconfig:
         paths = [str(Path(path).expanduser().absolute()) for path in kubeconfig.split(os.pathsep) if path]
-        accounts["kubernetes"] = {"kubeconfig": os.pathsep.join(paths)}
+        accounts.setdefault("kubernetes", {})["kubeconfig"] = os.pathsep.join(paths)
     if local_nodes:
         accounts["local"] = {"folder": str(local_nodes.resolve())}
     once_it_answers = tenacity.Retrying(

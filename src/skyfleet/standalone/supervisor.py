@@ -68,7 +68,7 @@ def _start_engines(home: Home, engines: Engines, children: Children) -> dict[str
         "SKYFLEET_BLOB_FOLDER": str(home.folder("blobs")),
     }
     accounts = ["--local-nodes", str(home.folder("nodes"))]
-    accounts += ["--kubeconfig", os.environ.get("KUBECONFIG") or "~/.kube/config"]
+    accounts += ["--enable", "k8s", "--kubeconfig", os.environ.get("KUBECONFIG") or "~/.kube/config"]
     init = subprocess.Popen(
         [*_SKYFLEET, "admin", "init", "--user", _user_name(), *accounts],
         env=environment | {"SKYFLEET_ADMIN_TOKEN": credentials.token},

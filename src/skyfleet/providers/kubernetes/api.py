@@ -1,11 +1,12 @@
 """Calls to one context's API server: each with a timeout, in plain JSON, and failing with our errors."""
 
+import asyncio
 import contextlib
 import json
 import ssl
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import urlencode
@@ -21,6 +22,7 @@ READ_SECONDS = 20
 CREDENTIALS_SECONDS = 30
 LONGEST_PAUSE_SECONDS = 2
 PAGE_SIZE = 250
+WAITING_THREADS = 2
 
 Object = dict[str, Any]
 Value = TypeVar("Value")
@@ -64,6 +66,7 @@ class Api:
         self._turn = threading.Lock()
         self._client: Any = None
         self._tls: ssl.SSLContext | None = None
+        self._threads = ThreadPoolExecutor(WAITING_THREADS)
 
     def call(self, method: str, path: str, body: Any = None, **query: Any) -> Object:
         """Every call that we make is safe to repeat."""
@@ -98,6 +101,10 @@ class Api:
         for page in self.pages(path, **query):
             yield from page["items"] or ()
 
+    async def in_thread(self, call: Callable[[], Value]) -> Value:
+        """In this context's own threads, so that one which hangs holds up no other."""
+        return await asyncio.get_running_loop().run_in_executor(self._threads, call)
+
     def access(self) -> Access:
         from kubernetes.client.rest import should_bypass_proxies  # noqa: PLC0415
 
@@ -115,7 +122,8 @@ class Api:
         except (ValueError, KeyError, TypeError):
             message = f"HTTP status {status}"
         said = f"context {self.context}: {message}"
-        if status == 401:
+        # The SDK only logs a credential plug-in's failure, and goes on with no credentials.
+        if status == 401 or (status == 403 and 'User "system:anonymous"' in message):
             self._client = None  # its credentials may have been replaced
             return DeniedError(
                 f"Context {self.context} refused the server's credentials.",

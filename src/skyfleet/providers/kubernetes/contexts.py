@@ -15,13 +15,14 @@ if TYPE_CHECKING:
     from kubernetes.client import Configuration
 
 IN_CLUSTER = "in-cluster"
-_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_OWN_TOKEN = Path("/var/run/secrets/kubernetes.io/serviceaccount/token")
 
 
 @dataclass(frozen=True)
 class Kubeconfig:
     # Each file with its modification time, so that an edit makes a new value, and so new connections.
     files: tuple[tuple[str, int], ...]
+    in_cluster: bool
 
     @classmethod
     def of(cls, account: Mapping[str, Any]) -> "Kubeconfig":
@@ -30,13 +31,14 @@ class Kubeconfig:
             found = [(str(path), path.stat()) for path in paths if path.is_file()]
         except OSError as error:
             raise DeniedError(f"Cannot read the kubeconfig {error.filename}: {error.strerror}.") from None
-        return cls(tuple((path, status.st_mtime_ns) for path, status in found if status.st_size))
+        in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and _OWN_TOKEN.exists()
+        files = tuple((path, status.st_mtime_ns) for path, status in found if status.st_size)
+        return cls(files, in_pod and bool(account.get("in_cluster")))
 
     @property
     def namespaces(self) -> dict[str, str]:
-        """Each context's own."""
-        in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and _OWN_NAMESPACE.exists()
-        return _read(self)[0] | ({IN_CLUSTER: _OWN_NAMESPACE.read_text().strip()} if in_pod else {})
+        """Each context's own. Not the server's pod's, where a tenant could mount the server's Secrets."""
+        return _read(self)[0] | ({IN_CLUSTER: ""} if self.in_cluster else {})
 
     @property
     def current(self) -> str | None:
@@ -48,7 +50,7 @@ class Kubeconfig:
 
         configuration = client.Configuration()
         try:
-            if context == IN_CLUSTER:
+            if context == IN_CLUSTER and self.in_cluster:
                 config.load_incluster_config(configuration)  # type: ignore[no-untyped-call]
             else:
                 paths = os.pathsep.join(path for path, _ in self.files)

@@ -19,7 +19,7 @@ from skyfleet.providers.kubernetes.naming import RUNTIME_FOLDER
 from skyfleet.providers.kubernetes.streams import FRAME_BYTES, open_stream
 
 AT_ONCE = 16
-SILENT_SECONDS = 120
+SILENT_SECONDS, LONGEST_SECONDS = 120, 600
 KEPT_BYTES = 4096
 UNFIT_IMAGE = "3"
 _STDIN, _STDOUT, _STDERR, _STATUS = range(4)
@@ -32,7 +32,7 @@ def install(api: Api, bundles: Bundles, configs: Mapping[str, bytes | None]) -> 
         turns = asyncio.Semaphore(AT_ONCE)
 
         async def in_turn(path: str) -> None:
-            async with turns:
+            async with turns, asyncio.timeout(LONGEST_SECONDS):
                 await _install(api, bundles, path, configs[path])
 
         return await asyncio.gather(*map(in_turn, configs), return_exceptions=True)
@@ -40,6 +40,8 @@ def install(api: Api, bundles: Bundles, configs: Mapping[str, bytes | None]) -> 
     for failure in filter(None, asyncio.run(install_all())):
         if isinstance(failure, MissingError):
             raise TransientError(str(failure))  # the next look at the pod will say what became of it
+        if isinstance(failure, TimeoutError):
+            raise DeniedError(f"A pod did not take in the agent within {LONGEST_SECONDS // 60} minutes.")
         raise failure
 
 

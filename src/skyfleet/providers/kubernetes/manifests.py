@@ -1,10 +1,12 @@
-"""The pods of a launch, and the Secret that pulls their image. Pure."""
+"""The pods of a launch, and the objects that go with them. Pure."""
 
 import base64
 import json
+import re
 from collections.abc import Sequence
+from uuid import UUID
 
-from skyfleet.bundle.bundles import INIT_SCRIPT
+from skyfleet.bundle.bundles import BOOT_SCRIPT, INIT_SCRIPT
 from skyfleet.config.pods import TASK_CONTAINER, is_task_container, merge_pods
 from skyfleet.providers.kubernetes import accelerators, naming
 from skyfleet.providers.kubernetes.accelerators import Kind
@@ -89,6 +91,26 @@ def overruled(settings: Settings) -> list[str]:
     return keys + [key for key in ("command", "args") if key in container]
 
 
+def has_sidecars(settings: Settings) -> bool:
+    return not all(map(is_task_container, settings.pod_config.model_dump()["spec"]["containers"]))
+
+
+def host_names(attempt_id: UUID, metadata: Object, selector: dict[str, str]) -> Object:
+    """The Service through which pods resolve one another's names, as PyTorch's rendezvous needs."""
+    return {
+        "metadata": metadata | {"name": naming.subdomain(attempt_id)},
+        "spec": {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": selector},
+    }
+
+
+def named_in_dns(pod: Object, attempt_id: UUID, namespace: str) -> Object:
+    subdomain = naming.subdomain(attempt_id)
+    searched = {"searches": [f"{subdomain}.{namespace}.svc.cluster.local"]}
+    names = {"hostname": pod["metadata"]["name"], "subdomain": subdomain, "dnsConfig": searched}
+    named: Object = merge_pods({"spec": names}, pod)
+    return named
+
+
 def pull_secret(order: LaunchOrder, login: RegistryLogin, metadata: Object) -> Object:
     token = base64.b64encode(f"{login.username}:{login.password}".encode()).decode()
     auths = {login.server or "https://index.docker.io/v1/": {"auth": token}}
@@ -112,6 +134,8 @@ def _default_spec(
     container = {
         "name": TASK_CONTAINER,
         "image": _image(order, settings, resource == accelerators.NVIDIA),
+        # A node's cached copy would otherwise serve whoever names it, with any password.
+        "imagePullPolicy": order.login and "Always",
         "resources": {"requests": sizes(1) | devices, "limits": limits | devices},
         # CUDA images ask for every GPU of the node, and some runtimes oblige.
         "env": None
@@ -137,9 +161,10 @@ def _needed_spec(settings: Settings) -> Object:
     command = [
         "sh",
         "-c",
-        INIT_SCRIPT,
-        "skyfleet-init",
+        BOOT_SCRIPT,
+        "skyfleet-boot",
         naming.RUNTIME_FOLDER,
+        INIT_SCRIPT,
         *settings.post_provision_runcmd,
     ]
     container = {
@@ -192,7 +217,7 @@ def _image(order: LaunchOrder, settings: Settings, on_nvidia: bool) -> str:
     if named is None or named.startswith("skypilot:"):
         return settings.default_images.gpu if on_nvidia else settings.default_images.cpu
     image = named.removeprefix("docker:")
-    server = order.login.server.rpartition("://")[2].rstrip("/") if order.login else ""
+    server = re.sub(r"^\w+://|(/v[12])?/*$", "", order.login.server) if order.login else ""
     first, _, rest = image.partition("/")
     names_a_registry = rest and ("." in first or ":" in first or first == "localhost")
     return f"{server}/{image}" if server and not names_a_registry else image

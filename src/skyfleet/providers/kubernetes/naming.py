@@ -48,3 +48,7 @@ def pod_name(cluster_name: str, attempt_id: UUID, index: int) -> str:
 def companion_name(attempt_id: UUID) -> str:
     """Of an attempt's Secret, Service and Ingress, so that they can be deleted without a listing."""
     return f"skyfleet-{attempt_id.hex}"
+
+
+def subdomain(attempt_id: UUID) -> str:
+    return f"{companion_name(attempt_id)}-nodes"

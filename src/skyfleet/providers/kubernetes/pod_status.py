@@ -1,6 +1,7 @@
 """A pod as a node, with what it waits for or what became of it in plain words. Pure."""
 
 import re
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from uuid import UUID
 
@@ -10,10 +11,9 @@ from skyfleet.providers.kubernetes import naming
 from skyfleet.providers.kubernetes.api import Object
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "RegistryUnavailable")
-_HOPELESS = ("InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError", "CreateContainerError")
-_REFUSED_BY_REGISTRY = re.compile(
-    r"not found|denied|unauthorized|authoriz|forbidden|no match for platform", re.I
-)
+_MAKING_FAILURES = ("CreateContainerConfigError", "CreateContainerError")
+_HOPELESS = ("InvalidImageName", "ErrImageNeverPull")
+_REFUSED = re.compile(r"not found|denied|unauthorized|authoriz|forbidden|no match for platform", re.I)
 _NOT_ADMITTED = re.compile(r"OutOf.*|UnexpectedAdmissionError|NodeAffinity|NodePorts")
 _DISRUPTIONS = {
     "PreemptionByScheduler": "preempted by a pod of higher priority",
@@ -33,10 +33,21 @@ _SHORTAGES = {
 }
 
 
+def is_node(pod: Object) -> bool:
+    """Someone's copy of a pod may have only some of our labels."""
+    labels = pod["metadata"].get("labels", {})
+    identity = f"{labels.get(naming.ATTEMPT)} {labels.get(naming.NODE)}"
+    return bool(re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12} \d{1,4}", identity))
+
+
 def node_of(pod: Object, now: datetime, lost_after: float, *, deleted: bool = False) -> Node:
     metadata, status = pod["metadata"], pod.get("status", {})
-    annotations = metadata.get("annotations", {})
+    port, gpus = (metadata.get("annotations", {}).get(key, "") for key in (naming.AGENT_PORT, naming.GPUS))
     state, detail = _state(pod, now, lost_after, deleted)
+    if not re.fullmatch(r"\d{1,5} \d{1,4}", f"{port} {gpus}"):
+        port = gpus = "0"
+        if state is not NodeState.ENDED:
+            state, detail = NodeState.UNKNOWN, "the pod's skyfleet/ annotations have been changed"
     ended = container_state(pod).get("terminated", {})
     return Node(
         id=metadata["name"],
@@ -44,8 +55,8 @@ def node_of(pod: Object, now: datetime, lost_after: float, *, deleted: bool = Fa
         index=int(metadata["labels"][naming.NODE]),
         state=state,
         ip=status.get("podIP", ""),
-        agent_port=int(annotations[naming.AGENT_PORT]),
-        gpus=tuple(map(str, range(int(annotations[naming.GPUS])))),
+        agent_port=int(port),
+        gpus=tuple(map(str, range(int(gpus)))),
         powered_itself_off=ended.get("exitCode") == 0,
         detail=as_text(detail),
     )
@@ -62,10 +73,17 @@ def lost_its_place(pod: Object) -> bool:
 
 
 def is_stuck(pod: Object, patient: bool) -> bool:
-    """With patience, a registry that did not answer may still do so."""
+    """With patience, a registry or a container runtime that did not answer may still do so."""
     waiting = _failing(pod)
-    refused = _REFUSED_BY_REGISTRY.search(waiting.get("message", ""))
+    refused = _REFUSED.search(waiting.get("message", ""))
     return bool(waiting and (waiting["reason"] in _HOPELESS or refused or not patient))
+
+
+def failed_tries(events: Iterable[Object]) -> int:
+    """Leaves out the events that only repeat that a pull has failed."""
+    echoes = tuple(f"Error: {reason}" for reason in _PULL_FAILURES)
+    failures = [e for e in events if e.get("reason") == "Failed" and e.get("message") not in echoes]
+    return sum(event.get("count") or 1 for event in failures)
 
 
 def _state(pod: Object, now: datetime, lost_after: float, deleted: bool) -> tuple[NodeState, str]:
@@ -138,7 +156,7 @@ def _failing(pod: Object) -> Object:
     status = pod.get("status", {})
     for container in status.get("initContainerStatuses", []) + status.get("containerStatuses", []):
         waiting = container.get("state", {}).get("waiting", {})
-        if waiting.get("reason") in (*_PULL_FAILURES, *_HOPELESS):
+        if waiting.get("reason") in (*_PULL_FAILURES, *_MAKING_FAILURES, *_HOPELESS):
             return {**waiting, "image": container["image"]}
     return {}
 

@@ -11,7 +11,7 @@ from skyfleet.bundle.bundles import Bundles
 from skyfleet.lifecycle.reports import Node, NodeState, as_text
 from skyfleet.lifecycle.status import details
 from skyfleet.placement.fit import NoOfferError
-from skyfleet.providers.errors import DeniedError, OutOfCapacityError
+from skyfleet.providers.errors import DeniedError, OutOfCapacityError, QuotaExceededError
 from skyfleet.providers.kubernetes import accelerators, fitting, installing, manifests, naming, pod_status
 from skyfleet.providers.kubernetes.api import ForbiddenError, MissingError, Object
 from skyfleet.providers.kubernetes.naming import Namespace
@@ -20,8 +20,11 @@ from skyfleet.providers.protocol import LaunchOrder
 from skyfleet_proto.agent_pb2 import AgentConfig
 
 CALLS_AT_ONCE = 16
-# From when a pod has its node: before its events are read, a registry is given up on, and it is.
-QUIET_SECONDS, REGISTRY_SECONDS, STARTING_SECONDS = 3, 60, 3600
+# From when a pod has its node: until its events are read, until it is given up on if it is failing and
+# has no events, and until it is given up on in any case.
+QUIET_SECONDS, UNCOUNTED_SECONDS, STARTING_SECONDS = 3, 300, 3600
+KUBELET_TRIES = 4
+SCHEDULER_SECONDS = 60
 _KUEUE_FINALIZER = "kueue.x-k8s.io/managed"
 
 Item = TypeVar("Item")
@@ -63,17 +66,20 @@ class Pods:
                 with contextlib.suppress(MissingError):
                     self._api.call("PATCH", path, {"metadata": {"finalizers": kept}})
 
-        def delete_companion(kind: str) -> None:
+        def delete_companion(path: str) -> None:
             with contextlib.suppress(ForbiddenError):  # then we could not have made one
-                self._api.delete(self._namespace.path(kind, naming.companion_name(attempt_id)))
+                self._api.delete(path)
 
+        name = naming.companion_name(attempt_id)
+        paths = [self._namespace.path(kind, name) for kind in ("ingresses", "services", "secrets")]
         # The pods last, since they are what shows that something is left.
-        _for_each(delete_companion, ["ingresses", "services", "secrets"])
+        _for_each(delete_companion, [*paths, self._namespace.path("services", naming.subdomain(attempt_id))])
         _for_each(delete_pod, list(self._list(attempt_id)))
 
     def _list(self, attempt_id: UUID | None) -> Iterable[Object]:
-        return self._api.items(
-            self._namespace.path("pods"), labelSelector=self._namespace.selector(attempt_id)
+        selector = self._namespace.selector(attempt_id)
+        return filter(
+            pod_status.is_node, self._api.items(self._namespace.path("pods"), labelSelector=selector)
         )
 
     def _node(self, pod: Object) -> Node:
@@ -96,21 +102,29 @@ class Pods:
         runtime_class = (
             nvidia_runtime(self._namespace) if kinds and kinds[0].resource == accelerators.NVIDIA else None
         )
+        metadata = settings.custom_metadata.under({"labels": tags})
         if order.login:
-            metadata = settings.custom_metadata.under({"labels": tags})
             self._api.create(
                 self._namespace.path("secrets"), manifests.pull_secret(order, order.login, metadata)
             )
         pods = {index: manifests.pod(order, settings, index, tags, kinds, runtime_class) for index in indexes}
+        if order.num_nodes > 1:
+            # Most tasks go by address, and `check` tells of the missing right.
+            with contextlib.suppress(ForbiddenError, QuotaExceededError):
+                service = manifests.host_names(order.attempt_id, metadata, tags)
+                self._api.create(self._namespace.path("services"), service)
+                for index, pod in pods.items():
+                    pods[index] = manifests.named_in_dns(pod, order.attempt_id, self._namespace.name)
         _for_each(lambda pod: self._api.create(self._namespace.path("pods"), pod), list(pods.values()))
         return pods
 
     def _require_hope(self, order: LaunchOrder, pods: Sequence[Object], nodes: Sequence[Node]) -> None:
+        failing = next((pod for pod in pods if pod_status.is_stuck(pod, patient=False)), None)
         for pod, node in zip(pods, nodes, strict=True):
             is_over = node.state is NodeState.ENDED
             if is_over and pod_status.lost_its_place(pod):
                 raise OutOfCapacityError(details([node]))
-            if is_over or pod_status.is_stuck(pod, patient=_on_its_node(pod) < REGISTRY_SECONDS):
+            if is_over or pod_status.is_stuck(pod, patient=pod is not failing or self._may_yet_start(pod)):
                 raise DeniedError(f"The pod {node.id} did not start: {node.detail}.")
             if node.state is NodeState.BOOTING and _on_its_node(pod) > STARTING_SECONDS:
                 raise DeniedError(f"The pod {node.id} did not start in an hour: {self._latest_event(pod)}.")
@@ -119,7 +133,7 @@ class Pods:
         ]
         limit = self._settings.scheduling_seconds(order.num_nodes)
         # A pod that the scheduler has not looked at yet, as after a pause of ours, has not been refused.
-        patience = 0 if any(node.detail for node in unscheduled) else REGISTRY_SECONDS
+        patience = 0 if any(node.detail for node in unscheduled) else SCHEDULER_SECONDS
         if unscheduled and order.waited_seconds >= limit + patience:
             why = details(unscheduled) or "no scheduler has taken the pods"
             raise OutOfCapacityError(f"{why} (waited {limit:.0f} s; provision_timeout sets that)")
@@ -133,14 +147,23 @@ class Pods:
                 break
         return told
 
-    def _latest_event(self, pod: Object) -> str:
+    def _may_yet_start(self, pod: Object) -> bool:
+        """By the kubelet's tries, since one try at a large image can take many minutes."""
+        tries = pod_status.failed_tries(self._events(pod))
+        return tries < KUBELET_TRIES if tries else _on_its_node(pod) < UNCOUNTED_SECONDS
+
+    def _events(self, pod: Object) -> list[Object]:
         about = f"involvedObject.uid={pod['metadata']['uid']}"
         try:
-            events = list(self._api.items(self._namespace.path("events"), fieldSelector=about))
+            return list(self._api.items(self._namespace.path("events"), fieldSelector=about))
         except ForbiddenError:
-            events = []
+            return []
+
+    def _latest_event(self, pod: Object) -> str:
         telling = [
-            event for event in events if event.get("reason") == "Pulling" or event.get("type") == "Warning"
+            event
+            for event in self._events(pod)
+            if event.get("reason") == "Pulling" or event.get("type") == "Warning"
         ]
         latest = max(telling, key=lambda event: event.get("lastTimestamp") or "", default={})
         return as_text(latest.get("message", "its container is being made"))

@@ -19,10 +19,11 @@ from skyfleet.providers.kubernetes import (
     manifests,
     ports,
     reaching,
+    rights,
     watching,
 )
 from skyfleet.providers.kubernetes.api import Api, ForbiddenError
-from skyfleet.providers.kubernetes.contexts import Kubeconfig
+from skyfleet.providers.kubernetes.contexts import IN_CLUSTER, Kubeconfig
 from skyfleet.providers.kubernetes.fitting import KUBERNETES
 from skyfleet.providers.kubernetes.naming import Namespace
 from skyfleet.providers.kubernetes.pods import Pods
@@ -36,10 +37,6 @@ SHOWN_SHAPES = 20
 CONTEXTS_AT_ONCE = 8
 _REFUSED = ("instance_type", "use_spot", "local_disk", "zone")
 _IGNORED = ("disk_size", "disk_tier", "network_tier", "accelerator_args")
-_NEEDED_RIGHTS = (
-    *((verb, "pods", "") for verb in ("create", "list", "watch", "delete")),
-    ("get", "pods", "exec"),
-)
 
 Answer = TypeVar("Answer")
 
@@ -56,13 +53,19 @@ class KubernetesProvider:
         self._context = context
 
     def check(self, say: Callable[[str], None]) -> None:
-        if not (contexts := self._contexts()):
+        contexts = self._contexts()
+        if not contexts and self._kubeconfig.current == IN_CLUSTER and not self._namespace(IN_CLUSTER).name:
+            raise DeniedError(
+                "The server is in a pod, and has not been told where tasks' pods go.",
+                "Set kubernetes.namespace, to one that holds nothing of the server's.",
+            )
+        if not contexts:
             raise DeniedError(
                 "The server has no kubeconfig with a current or an allowed context.",
                 "Make 'kubectl get pods' work, or list contexts in kubernetes.allowed_contexts. A standalone "
                 "server reads KUBECONFIG when it starts.",
             )
-        self._from_each(contexts, self._require_rights, say)
+        self._from_each(contexts, lambda context: rights.require(self._namespace(context), say), say)
 
     def capacity(self) -> list[Offer]:
         def largest(context: str) -> list[Offer]:
@@ -113,6 +116,11 @@ class KubernetesProvider:
         found += [f"The {key} in pod_config has no effect." for key in manifests.overruled(settings)]
         if settings.networking == "nodeport":
             found.append("kubernetes.networking: nodeport has no effect; pods are reached without a Service.")
+        if resources.autostop and manifests.has_sidecars(settings):
+            found.append(
+                "While the server is away, autodown cannot end pod_config's other containers, and the pods "
+                "keep their GPUs. It does end initContainers that have restartPolicy: Always."
+            )
         if not self._context.bundles.is_built:
             found.append(
                 "This server's first launch builds the node runtime, from a download of about 45 MB."
@@ -188,7 +196,8 @@ class KubernetesProvider:
         wanted = (
             known if allowed == "all" else [self._kubeconfig.current or ""] if allowed is None else allowed
         )
-        return [name for name in wanted if name in known and not self._context.settings(name).get("disabled")]
+        usable = [name for name in wanted if name in known and self._namespace(name).name]
+        return [name for name in usable if not self._context.settings(name).get("disabled")]
 
     def _named(self, region: str | None) -> list[str]:
         contexts = self._contexts()
@@ -217,20 +226,6 @@ class KubernetesProvider:
         pod = fitting.pod_for(resources, context, settings)
         fitting.kinds_in(self._namespace(context).api, pod, num_nodes, settings.autoscaler)
         return pod
-
-    def _require_rights(self, context: str) -> None:
-        namespace = self._namespace(context)
-        for verb, resource, part in _NEEDED_RIGHTS:
-            asked = {"namespace": namespace.name, "verb": verb, "resource": resource, "subresource": part}
-            path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-            if not namespace.api.call("POST", path, {"spec": {"resourceAttributes": asked}})["status"][
-                "allowed"
-            ]:
-                raise DeniedError(
-                    f"In context {context}, the server may not {verb} {resource}{part and '/'}{part} in "
-                    f"namespace {namespace.name}.",
-                    "Grant the roles in examples/kubernetes/rbac.yaml, or set kubernetes.namespace.",
-                )
 
     def _from_each(
         self, contexts: Sequence[str], ask: Callable[[str], Answer], say: Callable[[str], None]

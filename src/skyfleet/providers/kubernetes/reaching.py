@@ -8,10 +8,10 @@ from collections.abc import AsyncIterator
 
 import structlog
 
-from skyfleet.errors import SkyfleetError
+from skyfleet.errors import SkyfleetError, TransientError
 from skyfleet.lifecycle.reports import Node
 from skyfleet.providers.kubernetes import streams
-from skyfleet.providers.kubernetes.api import Api
+from skyfleet.providers.kubernetes.api import Api, MissingError
 from skyfleet_proto.conventions import SERVER_NAME_SUFFIX, address
 
 PROBE_SECONDS = 0.3
@@ -27,9 +27,10 @@ _ANY_CERTIFICATE.set_alpn_protocols(["h2"])
 
 @contextlib.asynccontextmanager
 async def reach(api: Api, pod_path: str, node: Node, try_address: bool) -> AsyncIterator[str]:
-    if try_address and await _agent_answers(node):
+    if try_address and await _agent_answers(node.ip, node.agent_port):
         yield address(node.ip, node.agent_port)
         return
+    await _require_the_right_to_forward(api, pod_path, node.agent_port)
     forwards: set[asyncio.Task[None]] = set()
 
     async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -54,13 +55,20 @@ async def reach(api: Api, pod_path: str, node: Node, try_address: bool) -> Async
             task.cancel()
 
 
-async def _agent_answers(node: Node) -> bool:
+async def _require_the_right_to_forward(api: Api, pod_path: str, port: int) -> None:
+    """gRPC would show its lack only as silence."""
+    with contextlib.suppress(TransientError, MissingError):
+        async with streams.open_stream(api, f"{pod_path}/portforward", [("ports", port)]) as stream:
+            stream.transport.abort()
+
+
+async def _agent_answers(ip: str, port: int) -> bool:
     """Only chooses the way. The line checks the certificate."""
     deadline = time.monotonic() + STARTING_SECONDS
     while time.monotonic() < deadline:
         try:
             async with asyncio.timeout(PROBE_SECONDS):
-                _, writer = await asyncio.open_connection(node.ip, node.agent_port)
+                _, writer = await asyncio.open_connection(ip, port)
             with contextlib.closing(writer):
                 await writer.start_tls(_ANY_CERTIFICATE, ssl_handshake_timeout=STARTING_SECONDS)
                 certificate = writer.get_extra_info("ssl_object").getpeercert(binary_form=True)

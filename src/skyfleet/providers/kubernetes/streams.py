@@ -19,7 +19,7 @@ _DATA, _FAILURE = 0, 1
 async def open_stream(
     api: Api, path: str, query: Sequence[tuple[str, object]]
 ) -> AsyncIterator[ClientConnection]:
-    access = await asyncio.to_thread(api.access)
+    access = await api.in_thread(api.access)
     try:
         async with connect(
             f"ws{access.url.removeprefix('http')}{path}?{urlencode(query)}",

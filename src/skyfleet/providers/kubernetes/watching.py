@@ -18,7 +18,7 @@ WATCH_SECONDS = 120
 
 async def changes(namespace: Namespace, lost_after: float) -> AsyncIterator[Node | None]:
     while True:
-        version = await asyncio.to_thread(_current_version, namespace)
+        version = await namespace.api.in_thread(lambda: _current_version(namespace))
         yield None
         seen: dict[str, Node] = {}
         try:
@@ -26,7 +26,7 @@ async def changes(namespace: Namespace, lost_after: float) -> AsyncIterator[Node
                 async for event in _events(namespace, version):
                     pod, deleted = event["object"], event["type"] == "DELETED"
                     version = pod["metadata"]["resourceVersion"]
-                    if event["type"] == "BOOKMARK":
+                    if event["type"] == "BOOKMARK" or not pod_status.is_node(pod):
                         continue
                     node = pod_status.node_of(pod, datetime.now(UTC), lost_after, deleted=deleted)
                     is_news = seen.pop(node.id, None) != node or deleted
@@ -46,7 +46,7 @@ def _current_version(namespace: Namespace) -> str:
 
 async def _events(namespace: Namespace, version: str) -> AsyncIterator[Object]:
     api = namespace.api
-    access = await asyncio.to_thread(api.access)
+    access = await api.in_thread(api.access)
     query = {
         "watch": "true",
         "allowWatchBookmarks": "true",
