@@ -13,6 +13,7 @@ from cryptography.fernet import Fernet
 
 from skyfleet.client.api import Client
 from skyfleet.client.server import Server
+from skyfleet.errors import ClusterDoesNotExist
 from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.settings import Settings
 from skyfleet.providers.local.node import SHORT_ID, kill_processes
@@ -176,7 +177,7 @@ class Fleet:
             cluster = self.client.cluster(name)
             return cluster.status == status and reason in (cluster.status_reason or "") and cluster
 
-        return eventually(reached)
+        return eventually(reached, ignoring=ClusterDoesNotExist)
 
     def job_statuses(self, name):
         return [job.status for job in reversed(self.client.jobs(name))]

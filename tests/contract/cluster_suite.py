@@ -91,7 +91,9 @@ class ClusterSuite:
         assert b"/dev/pts/" in ssh("-tt", name, input=b"tty; exit 3\n", expect=3).stdout
         ssh(tmp_path / "sent", f"{name}-worker1:by-scp", program="scp")
         ssh("-a", f"{name}-worker1:by-scp", tmp_path / "back", program="rsync")
-        assert (tmp_path / "back").read_bytes() == payload
+        ssh("-O", f"{name}-worker1:by-scp", tmp_path / "old-protocol", program="scp")
+        assert (tmp_path / "back").read_bytes() == (tmp_path / "old-protocol").read_bytes() == payload
+        assert b"No such file" in ssh("-O", f"{name}:absent", tmp_path, program="scp", expect=1).stderr
 
         [generated] = ssh.home.glob(".skyfleet/ssh/*.conf")
         known = generated.with_suffix(".hosts")

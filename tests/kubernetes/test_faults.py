@@ -67,10 +67,10 @@ def test_throttling_delays_a_launch_and_a_down_and_fails_neither(fleet, launch, 
 def test_one_watch_serves_every_cluster_and_goes_on_after_410(fleet, launch, name, proxy):
     for suffix in ("", "-b", "-c"):
         launch(context="flaky", suffix=suffix)
-    proxy.expire, listed = 1, proxy.count("limit=1&")
+    proxy.expire, listed = 1, proxy.count("limit=1 ")
 
     assert proxy.drop("watch=true") == 1
-    eventually(lambda: proxy.expire == 0 and proxy.count("limit=1&") >= listed + 2)
+    eventually(lambda: proxy.expire == 0 and proxy.count("limit=1 ") >= listed + 2)
 
     # Nothing but the watch would hear of this: the pod runs on, and so does its line.
     disrupted = {"type": "Ready", "status": "False"}, {"type": "ContainersReady", "status": "True"}

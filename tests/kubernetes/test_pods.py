@@ -234,7 +234,6 @@ def test_a_queued_gang_waits_for_admission_and_its_finalizers_do_not_hold_it(fle
         f"config: {{kubernetes: {{kueue: {{local_queue_name: research}}, pod_config: {json.dumps(kueue)}}}}}"
     )
     launch("--num-nodes", 2, "--async", task=task)
-    eventually(lambda: fleet.client.clusters([name]))
 
     fleet.await_status(name, "INIT", "head, worker1: waiting for admission by the queue research")
 

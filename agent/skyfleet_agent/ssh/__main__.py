@@ -35,13 +35,18 @@ class Server(asyncssh.SSHServer):
         return True
 
 
+class Sftp(asyncssh.SFTPServer):
+    def exit(self) -> None:
+        self.channel.exit(0)  # with no status, scp reports a failure
+
+
 async def serve(connection: socket.socket, host_key: str) -> None:
     server = await asyncssh.run_server(
         connection,
         server_factory=Server,
         server_host_keys=[asyncssh.import_private_key(host_key)],
         process_factory=run_session,
-        sftp_factory=True,
+        sftp_factory=Sftp,
         allow_scp=True,
         encoding=None,
         line_editor=False,
