@@ -112,9 +112,9 @@ def spread(values: Sequence[float]) -> str:
     return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
 
 
-def compare(fleet: Standalone) -> None:
+def compare(fleet: Standalone, laptop: Standalone) -> None:
     peer = Contender([Path(__file__).with_name("peer-sky"), "run", "sky"], dict(os.environ))
-    direct, forwarded = (Contender([SKYFLEET], fleet.cli.environment) for _ in range(2))
+    direct, forwarded = (Contender([SKYFLEET], each.cli.environment) for each in (fleet, laptop))
     floors = []
     for number in range(ROUNDS + 1):
         if number == 1:  # the first round warms both servers
@@ -178,5 +178,7 @@ def fleet_on_the_bed() -> Iterator[Standalone]:
 if __name__ == "__main__":
     print(f"{os.cpu_count()} cores, {ROUNDS} rounds\n")
     with fleet_on_the_bed() as standalone:
-        compare(standalone)
+        # A server of its own, since a server remembers whether pods' addresses have ever worked.
+        with fleet_on_the_bed() as one_with_no_route:
+            compare(standalone, one_with_no_route)
         many_nodes(standalone)

@@ -1,5 +1,6 @@
 import gc
 import importlib
+import os
 import sys
 from typing import Any
 
@@ -77,4 +78,7 @@ def cli() -> None:
 def main() -> None:
     # httpx would load its own command line, with rich and pygments: a tenth of our start-up time.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    os.environ.setdefault(
+        "PYDANTIC_DISABLE_PLUGINS", "__all__"
+    )  # finding them reads every package's metadata
     cli(prog_name="skyfleet")

@@ -5,6 +5,7 @@ import contextlib
 import ssl
 import time
 from collections.abc import AsyncIterator
+from weakref import WeakKeyDictionary
 
 import structlog
 
@@ -14,11 +15,14 @@ from skyfleet.providers.kubernetes import streams
 from skyfleet.providers.kubernetes.api import Api, MissingError
 from skyfleet_proto.conventions import SERVER_NAME_SUFFIX, address
 
-PROBE_SECONDS = 0.3
+# The second is for a context whose pods have been tried by address, and have never answered.
+PROBE_SECONDS, SHORT_PROBE_SECONDS = 0.3, 0.05
 # A refusal means that the address works and the agent is starting, or that it is some other machine's.
 STARTING_SECONDS = 1.5
 
 log = structlog.get_logger()
+
+_has_answered: WeakKeyDictionary[Api, bool] = WeakKeyDictionary()
 
 _ANY_CERTIFICATE = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 _ANY_CERTIFICATE.check_hostname, _ANY_CERTIFICATE.verify_mode = False, ssl.CERT_NONE
@@ -27,9 +31,13 @@ _ANY_CERTIFICATE.set_alpn_protocols(["h2"])
 
 @contextlib.asynccontextmanager
 async def reach(api: Api, pod_path: str, node: Node, try_address: bool) -> AsyncIterator[str]:
-    if try_address and await _agent_answers(node.ip, node.agent_port):
-        yield address(node.ip, node.agent_port)
-        return
+    if try_address:
+        patience = PROBE_SECONDS if _has_answered.get(api, True) else SHORT_PROBE_SECONDS
+        if await _agent_answers(node.ip, node.agent_port, patience):
+            _has_answered[api] = True
+            yield address(node.ip, node.agent_port)
+            return
+        _has_answered.setdefault(api, False)
     await _require_the_right_to_forward(api, pod_path, node.agent_port)
     forwards: set[asyncio.Task[None]] = set()
 
@@ -62,12 +70,12 @@ async def _require_the_right_to_forward(api: Api, pod_path: str, port: int) -> N
             stream.transport.abort()
 
 
-async def _agent_answers(ip: str, port: int) -> bool:
+async def _agent_answers(ip: str, port: int, patience: float) -> bool:
     """Only chooses the way. The line checks the certificate."""
     deadline = time.monotonic() + STARTING_SECONDS
     while time.monotonic() < deadline:
         try:
-            async with asyncio.timeout(PROBE_SECONDS):
+            async with asyncio.timeout(patience):
                 _, writer = await asyncio.open_connection(ip, port)
             with contextlib.closing(writer):
                 await writer.start_tls(_ANY_CERTIFICATE, ssl_handshake_timeout=STARTING_SECONDS)
