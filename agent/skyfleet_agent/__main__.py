@@ -15,11 +15,12 @@ import structlog
 from skyfleet_agent.layout import Layout
 from skyfleet_agent.service import AgentService
 from skyfleet_proto import agent_pb2, agent_pb2_grpc
-from skyfleet_proto.conventions import SERVER_OPTIONS, address
+from skyfleet_proto.conventions import NODE_IP_VARIABLE, SERVER_OPTIONS, address
 
 
 async def serve(state_folder: Path) -> int:
     config = agent_pb2.AgentConfig.FromString((state_folder / "config.pb").read_bytes())
+    config.ip = config.ip or os.environ.pop(NODE_IP_VARIABLE)
     credentials = grpc.ssl_server_credentials(
         [(config.key_pem, config.certificate_pem)], config.authority_pem, require_client_auth=True
     )

@@ -11,6 +11,8 @@ TRACE_HEADER = "traceparent"
 CONTROL_IDENTITY = "control"
 PEER_IDENTITY = "peer"
 SERVER_NAME_SUFFIX = ".skyfleet.internal"
+# For an agent whose config was written before its node had an address.
+NODE_IP_VARIABLE = "SKYFLEET_NODE_IP"
 
 # Well under gRPC's 4 MiB limit on a message.
 CHUNK_BYTES = 512 * 1024

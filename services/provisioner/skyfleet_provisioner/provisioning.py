@@ -16,7 +16,7 @@ from skyfleet.store.tables import Attempt, Cluster
 from skyfleet_provisioner import binding, hooks, placing
 
 BOOT_CHECK_SECONDS = 1
-LONGEST_BOOT_CHECK_SECONDS = 10
+FIRST_BOOT_CHECK_SECONDS, LONGEST_BOOT_CHECK_SECONDS = 0.3, 10
 BOOT_CHECKS = 900
 QUIET_BOOT_CHECKS = 5
 UNANSWERED_TRIES = 7
@@ -70,7 +70,7 @@ def _launch_nodes(work: Work) -> Outcome:
             return None
         if waiting := details(nodes):
             transaction.say(f"Not up yet: {waiting}.")
-    return Again(min(BOOT_CHECK_SECONDS + work.command.tries / 4, LONGEST_BOOT_CHECK_SECONDS))
+    return Again(min(FIRST_BOOT_CHECK_SECONDS + work.command.tries**2 / 20, LONGEST_BOOT_CHECK_SECONDS))
 
 
 def _order(work: Work) -> LaunchOrder:

@@ -15,6 +15,7 @@ from skyfleet.providers.kubernetes.settings import Settings
 from skyfleet.providers.protocol import LaunchOrder, RegistryLogin
 from skyfleet.task.infra import ANY
 from skyfleet.task.resources import Resources
+from skyfleet_proto.conventions import NODE_IP_VARIABLE
 
 DEFAULT_GRACE_SECONDS = 30
 # Above the ephemeral range, and varied, since pods with hostNetwork share their node's ports.
@@ -172,6 +173,7 @@ def _needed_spec(settings: Settings) -> Object:
         # The kubelet would expand $(NAME) and halve $$.
         "command": [word.replace("$", "$$") for word in command],
         "args": [],
+        "env": [{"name": NODE_IP_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}],
         "volumeMounts": [{"name": "skyfleet", "mountPath": naming.RUNTIME_FOLDER}],
     }
     return {

@@ -8,6 +8,7 @@ from typing import TypeVar
 from uuid import UUID
 
 from skyfleet.bundle.bundles import Bundles
+from skyfleet.errors import SkyfleetError
 from skyfleet.lifecycle.reports import Node, NodeState, as_text
 from skyfleet.lifecycle.status import details
 from skyfleet.placement.fit import NoOfferError
@@ -40,7 +41,7 @@ class Pods:
         return sorted(map(self._node, self._list(attempt_id)), key=lambda node: node.index)
 
     def bring_up(self, order: LaunchOrder, bundles: Bundles) -> list[Node]:
-        """No agent starts until every pod runs, and if one cannot, none is kept."""
+        """No node is ready until every pod runs, and if one cannot, none is kept."""
         try:
             pods = self._all_of(order)
             nodes = [self._node(pod) for pod in pods]
@@ -48,9 +49,14 @@ class Pods:
         except OutOfCapacityError:
             self.delete(order.attempt_id)
             raise
-        if any(node.state is not NodeState.RUNNING for node in nodes):
-            return [node.model_copy(update={"state": NodeState.BOOTING}) for node in self._told(pods, nodes)]
         configs = {self._namespace.path("pods", node.id): _agent_config(order, node) for node in nodes}
+        if any(node.state is not NodeState.RUNNING for node in nodes):
+            may_be_running = all(map(pod_status.is_scheduled, pods)) and not details(nodes)
+            if may_be_running and order.waited_seconds < QUIET_SECONDS and len(pods) <= installing.AT_ONCE:
+                # A kubelet tells of a started container up to a second late, which is time enough for this.
+                with contextlib.suppress(SkyfleetError):
+                    installing.install(self._api, bundles, configs)
+            return [node.model_copy(update={"state": NodeState.BOOTING}) for node in self._told(pods, nodes)]
         installing.install(self._api, bundles, configs)
         return nodes
 
@@ -184,7 +190,7 @@ def _on_its_node(pod: Object) -> float:
 
 
 def _agent_config(order: LaunchOrder, node: Node) -> bytes:
-    config = AgentConfig(node=node.index, ip=node.ip, port=node.agent_port, is_container=True)
+    config = AgentConfig(node=node.index, port=node.agent_port, is_container=True)
     config.MergeFrom(order.agent)
     config.boot_id = order.attempt_id.hex
     return config.SerializeToString()
