@@ -30,7 +30,7 @@ READ_BYTES = 1 << 20
 
 # The shell is interactive, as SkyPilot's is, because a stock ~/.bashrc does nothing otherwise. Values
 # arrive NUL-separated on standard input: never parsed as shell, and absent from arguments and files.
-PRELUDE = r"""
+PRELUDE = rf"""
 exec 2>&1
 set +mH
 trap 'exit 143' TERM
@@ -38,10 +38,9 @@ unset HISTFILE
 __pairs=()
 while IFS= read -r -d '' __pair; do __pairs+=("$__pair"); done
 exec </dev/null
-[ ! -f ~/.bashrc ] || . ~/.bashrc
-type -t conda | grep -qx file && eval "$(conda shell.bash hook 2>/dev/null)"
+{surroundings.STARTUP}
 mkdir -p ~/sky_workdir && cd ~/sky_workdir || exit
-export "${__pairs[@]}"
+export "${{__pairs[@]}}"
 unset __pair __pairs
 : > "$0.reached"
 . "$0"

@@ -10,7 +10,7 @@ from typing import Any
 import grpc
 import structlog
 
-from skyfleet_agent import tunnel
+from skyfleet_agent import container, tunnel
 from skyfleet_agent.changes import Changes
 from skyfleet_agent.environment import node_name
 from skyfleet_agent.files import Files, MountError
@@ -266,7 +266,8 @@ class AgentService(AgentServicer):
     async def _power_off_when_preempted(self) -> None:
         await self._preempted.wait()
         log.info("powering_off", reason="the node is being preempted")
-        await self._hooks.start("preemption", self._config.boot_id)
+        for failure in (await self._hooks.start("preemption", self._config.boot_id)).failures:
+            container.echo(f"skyfleet: on preemption, {failure}\n".encode())
         await self._runs.give_notice()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(LAST_WORDS_SECONDS):

@@ -14,6 +14,11 @@ if TYPE_CHECKING:
 PYTHON = [sys.executable, "-I" if sys.flags.isolated else "-P", "-m"]
 
 
+STARTUP = """[ ! -f ~/.bashrc ] || . ~/.bashrc
+type -t conda | grep -qx file && eval "$(conda shell.bash hook 2>/dev/null)"
+:"""
+
+
 class Surroundings(TypedDict):
     home: str
     private_root: str

@@ -40,10 +40,13 @@ async def relay(
 
 
 async def _dial(ip: str, port: int) -> Streams:
+    for host in (ip, "127.0.0.1"):
+        with contextlib.suppress(ConnectionRefusedError):
+            return await asyncio.open_connection(host, port)
     try:
-        return await asyncio.open_connection(ip, port)
-    except ConnectionRefusedError:
-        return await asyncio.open_connection("127.0.0.1", port)
+        return await asyncio.open_connection("::1", port)
+    except OSError:  # also where there is no IPv6
+        raise ConnectionRefusedError from None
 
 
 async def _start_ssh(config: AgentConfig, layout: Layout) -> Streams:

@@ -122,8 +122,9 @@ class Fleet:
 
     def close(self):
         self.kill(*SERVICES)
-        for (attempt_id,) in self.sql("SELECT id FROM attempts"):
-            kill_processes(attempt_id)
+        root = self.folder / "nodes" / self.runtime.deployment.id.hex[:SHORT_ID]
+        for (attempt_id,) in self.sql("SELECT id FROM attempts WHERE NOT released"):
+            kill_processes(root, attempt_id)
         self.runtime.engine.dispose()
         self.redis.stop()
 

@@ -13,7 +13,9 @@ def node_processes(tag):
     found = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
-            if process.environ().get(NODE_VARIABLE, "").startswith(prefix) and is_alive(process.pid):
+            if process.environ().get(NODE_VARIABLE, "").partition("/")[2].startswith(prefix) and is_alive(
+                process.pid
+            ):
                 found.append(process)
     return found
 

@@ -49,4 +49,4 @@ class Standalone:
     def close(self):
         self.cli("api", "stop")
         for node in self.nodes():
-            kill_processes(node.attempt_id)
+            kill_processes(node.folder.parent, node.attempt_id)

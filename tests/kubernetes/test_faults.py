@@ -124,6 +124,7 @@ def test_a_deleted_worker_fails_its_gang_and_is_named(fleet, launch, name):
     fleet.await_status(name, "INIT", "1 of 2 nodes gone (worker1); worker1: the pod was deleted")
     assert fleet.logs(name, 1)[0].reason == "lost track of the job on worker1"
     assert "worker1: the pod was deleted" in fleet.cli("status", "--refresh", name).out
+    assert "and launch it again" in fleet.cli("exec", name, "true", expect=1).err
 
 
 def test_an_eviction_runs_the_hooks_lets_the_job_save_and_is_named(fleet, launch, name, tmp_path):

@@ -54,7 +54,7 @@ def test_a_job_s_pkill_spares_the_pod(fleet, launch, name):
     assert fleet.output(name, "echo alive") == "alive\n"
 
 
-def test_a_task_that_names_no_image_has_python_pip_uv_conda_and_sudo(launch, tmp_path):
+def test_a_task_that_names_no_image_has_python_pip_uv_conda_and_sudo(fleet, launch, name, tmp_path):
     (tmp_path / "data").write_text("mounted\n")
     task = f"""
     file_mounts: {{/data/file: {tmp_path / "data"}, /work-folder: {tmp_path}}}
@@ -67,6 +67,8 @@ def test_a_task_that_names_no_image_has_python_pip_uv_conda_and_sudo(launch, tmp
     lines = [line.partition(") ")[2] for line in launch(task=task, image=None).out.splitlines()]
 
     assert lines[-4:] == ["42", "mounted", "mounted", "/made-by-root"]
+    typed = b"conda activate base; echo in-$CONDA_DEFAULT_ENV; exit\n"
+    assert b"in-base" in Ssh(fleet.cli)("-tt", name, input=typed).stdout
 
 
 @pytest.mark.parametrize(
@@ -136,7 +138,7 @@ def test_settings_from_every_layer_reach_the_pod_and_a_relaunch_says_what_it_kee
     assert (pod["metadata"]["annotations"]["owner"], pod["spec"]["serviceAccountName"]) == ("ana", "narrow")
     assert "keeps the" not in launch(task=task).err
     changed = launch(task=task.replace("value: task", "value: other"), image=kube.DEFAULT)
-    assert "keeps the pod_config and image_id of its first launch" in changed.err
+    assert "keeps the kubernetes.pod_config and image_id of its first launch" in changed.err
 
 
 @pytest.mark.parametrize(
@@ -151,6 +153,15 @@ def test_settings_from_every_layer_reach_the_pod_and_a_relaunch_says_what_it_kee
         ("--config=kubernetes.remote_identity=nobody", 'serviceaccount "nobody" not found'),
         ("--config=kubernetes.enable_docker=true", "kubernetes.enable_docker is not supported"),
         ("--idle-minutes-to-autostop=5", "autostop needs --down"),
+        (
+            "--config=kubernetes.pod_config={spec: {volumes: [{name: v, secret: {secretName: absent}}], "
+            "containers: [{volumeMounts: [{name: v, mountPath: /v}]}]}}",
+            'a volume\'s secret "absent" not found',
+        ),
+        (
+            "--config=kubernetes.set_pod_resource_limits=some",
+            "set_pod_resource_limits: must be true or false",
+        ),
         ("--cpus=6400", "no node can hold"),
         ("--infra=k8s/dead", "Context dead is not enabled"),
     ],
@@ -190,6 +201,14 @@ def test_a_context_that_is_dead_or_at_its_quota_is_passed_over(fleet, launch, na
     assert '"cloud": "Kubernetes", "region": "spare"' in ran.out
     assert "no quota on kubernetes/lab: the namespace is at its quota small" in fleet.cli("events", name).out
     assert (len(kube.pods(name, namespace="spare")), kube.ours()) == (2, [])
+
+
+def test_a_misspelled_context_or_namespace_is_named_and_nothing_runs_elsewhere(fleet, configure):
+    configure(allowed_contexts=["labb"])
+    assert "allowed_contexts lists labb" in fleet.cli("launch", "-y", "true", expect=1).err
+
+    configure(allowed_contexts=["admin", "labb"], namespace="absent")
+    assert "Context admin has no namespace absent" in fleet.cli("check", "k8s").out
 
 
 def test_a_context_that_has_just_died_is_passed_over(fleet, launch, name, configure, proxy, monkeypatch):

@@ -70,7 +70,8 @@ def test_whatever_is_not_up_says_why_and_only_the_provider_ends_a_cluster(activi
     derived = derive_status(activity, len(states), nodes(*states), agent, autodown)
     assert (derived.status == "UP") == (activity is None and set(states) == {"running"} and agent == HEALTHY)
     assert (derived.status == "UP") == (derived.reason is None)
-    assert bool(derived.end_cause) == (activity is None and set(states) <= {None, NodeState.ENDED})
+    decisive = states[:1] if autodown else states
+    assert bool(derived.end_cause) == (activity is None and set(decisive) <= {None, NodeState.ENDED})
 
 
 def test_the_reaper_takes_finished_attempts_and_spares_open_and_unknown_ones():

@@ -13,6 +13,8 @@ from collections.abc import Callable
 
 import asyncssh
 
+from skyfleet_agent import surroundings
+
 READ_BYTES = 256 * 1024
 # Once the shell has ended, a background job may still hold its terminal open.
 TRAILING_SECONDS = 0.1
@@ -23,7 +25,8 @@ Session = asyncssh.SSHServerProcess[bytes]
 async def run_session(session: Session) -> None:
     shell = shutil.which("bash") or "bash"
     # Not a login shell, since /etc/profile would replace the image's PATH.
-    command = [shell, "-c", session.command] if session.command else [shell]
+    command = [shell, "-c", session.command or 'exec "$0" --rcfile <(echo "$1")']
+    command += [] if session.command else [shell, surroundings.STARTUP]
     agent_path = session.channel.get_agent_path()
     extras = {"SHELL": shell, "TERM": session.term_type, "SSH_AUTH_SOCK": agent_path}
     environment = {**os.environ, **session.env, **{name: value for name, value in extras.items() if value}}

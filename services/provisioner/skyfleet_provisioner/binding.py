@@ -55,7 +55,8 @@ def provider(work: Work) -> Provider:
 def stoppable_provider(work: Work) -> Stoppable:
     found = provider(work)
     if not isinstance(found, Stoppable):
-        raise ConflictError(f"{found.display_name} cannot stop a cluster and keep its disks. Use down.")
+        advice = "Use down" if work.command.kind is RequestKind.STOP else "Add --down"
+        raise ConflictError(f"{found.display_name} cannot stop a cluster and keep its disks. {advice}.")
     return found
 
 

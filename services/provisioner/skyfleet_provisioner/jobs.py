@@ -3,6 +3,7 @@
 from sqlalchemy import select
 
 from skyfleet.errors import ClusterNotUpError, NotFoundError, TransientError
+from skyfleet.lifecycle.reports import NodeState
 from skyfleet.lifecycle.status import Activity
 from skyfleet.nodes.agent_client import AgentRefusalError
 from skyfleet.platform import telemetry
@@ -31,6 +32,11 @@ def admit_exec(work: Work) -> None:
         advice = f" Run 'skyfleet start {cluster.name}'." if cluster.status is ClusterStatus.STOPPED else ""
         raise ClusterNotUpError(
             f"Cluster {cluster.name} is {cluster.status}: {cluster.status_reason}.{advice}"
+        )
+    if sum(node.state is not NodeState.ENDED for node in cluster.nodes) < cluster.num_nodes:
+        raise ClusterNotUpError(
+            f"Cluster {cluster.name} is {cluster.status}: {cluster.status_reason}. "
+            f"Run 'skyfleet down {cluster.name}' and launch it again."
         )
     placing.fitting(cluster, task, accelerators_only=True)
     if cluster.status is not ClusterStatus.UP:

@@ -165,7 +165,11 @@ def _say_what_is_kept(work: Work, request: TaskRequest, mount_paths: Sequence[st
     cloud, region = attempt.offer.cloud, attempt.offer.region
     then = work.runtime.sealer.open(attempt.sealed_settings)
     asked = config_for(work.runtime, work.command.workspace_id, request.config).of_provider(cloud, region)
-    differing = [key for key in keys.shaping_machines(cloud) if key in asked and asked[key] != then.get(key)]
+    differing = [
+        f"{cloud}.{key}"
+        for key in keys.shaping_machines(cloud)
+        if key in asked and asked[key] != then.get(key)
+    ]
     differing += [
         key
         for key in ("image_id", "labels")

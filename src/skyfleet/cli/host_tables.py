@@ -25,7 +25,7 @@ def print_hosts(hosts: Sequence[Host]) -> None:
         }
         for (region, name), having in by_kind.items()
     ]
-    output.print_table(summary, "No node has an accelerator." if hosts else "No such node there.")
+    output.print_table(summary, "No node has an accelerator." if hosts else "No node there matches.")
     if hosts:
         click.echo()
         output.print_table([_row(host) for host in hosts], "")

@@ -134,7 +134,7 @@ def label(context: str | None, cleanup: bool, run_async: bool) -> None:
         session.announce(request_id)
     else:
         session.wait(request_id)
-        click.echo("No probe is left." if cleanup else "Every ready node with NVIDIA GPUs is labelled.")
+        click.echo("No probe is left." if cleanup else "No ready node has NVIDIA GPUs without a label.")
 
 
 def _list_hosts(

@@ -60,6 +60,8 @@ def port_forward(name: str, port: str, node: int, address: str) -> None:
     cluster = session.one_cluster(client, name)
     if cluster.status in (ClusterStatus.STOPPED, ClusterStatus.TERMINATED):
         raise ClusterNotUpError(f"Cluster {cluster.name} is {cluster.status}: {cluster.status_reason}.")
+    if cluster.status is not ClusterStatus.UP:
+        output.warn(f"Cluster {cluster.name} is {cluster.status}: {cluster.status_reason}.")
     if node >= cluster.num_nodes:
         raise click.UsageError(f"The last node of cluster {cluster.name} is {cluster.num_nodes - 1}.")
 

@@ -81,7 +81,8 @@ class SshConfig:
             "%", "%%"
         )
         blocks = ["# Skyfleet rewrites this file.\n"]
-        for cluster in usable:
+        # ssh takes the first match, and a cluster named `a-worker1` should beat `a`'s worker.
+        for cluster in sorted(usable, key=lambda cluster: -len(cluster.name)):
             hosts = [cluster.name, *(f"{cluster.name}-worker{node}" for node in range(1, cluster.num_nodes))]
             blocks += [
                 f"Host {host}\n  ProxyCommand {proxy} {cluster.id} {n}\n" for n, host in enumerate(hosts)

@@ -68,5 +68,5 @@ def join(tunnel: ClientConnection, read: Callable[[int], bytes], write: Callable
                 write(data if isinstance(data, bytes) else b"")
     except ConnectionClosedError as error:
         raise SkyfleetError(
-            f"The tunnel closed: {error.rcvd.reason if error.rcvd else 'the server went away'}."
+            f"The tunnel closed: {(error.rcvd and error.rcvd.reason) or 'the server went away'}."
         ) from None

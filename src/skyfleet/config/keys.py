@@ -1,5 +1,6 @@
 """SkyPilot's config keys, and which of them are the admin's alone."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -49,7 +50,6 @@ _SECTIONS = sorted({*_FOR_CLIENTS, *_ADMINS_SECTIONS.split(), *CLOUDS})
 _PROVIDER_VALUES = {
     **dict.fromkeys(["disabled", "use_internal_ips", "use_ssm"], bool),
     **dict.fromkeys(["labels", "pod_config", "custom_metadata", "sbatch_options"], dict),
-    "provision_timeout": int,
 }
 _PLAIN_VALUES = {
     "active_workspace": str,
@@ -127,6 +127,8 @@ def _check_provider(cloud: str, section: Any, at: KeyPath) -> Iterator[tuple[Key
                 yield from _check_provider(cloud, settings, (*at, key, place))
         elif key in _PROVIDER_VALUES:
             _require(value, _PROVIDER_VALUES[key], (*at, key))
+        elif key == "provision_timeout":
+            _require(0 if re.fullmatch(r"-?[0-9]+", str(value)) else None, int, (*at, key))
         elif key not in _keys_of(cloud):
             yield (
                 (*at, key),

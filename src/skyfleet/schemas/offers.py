@@ -34,7 +34,8 @@ class Offer(Reply):
         return ", ".join(f"{name}:{format_number(count)}" for name, count in self.accelerators.items())
 
     def describe(self, num_nodes: int) -> str:
-        sizes = f"cpus={format_number(self.cpus)}, mem={format_number(round(self.memory, 1))}"
+        memory = round(self.memory, 1 if self.memory >= 1 else 2)
+        sizes = f"cpus={format_number(self.cpus)}, mem={format_number(memory)}"
         parts = [
             self.gpus and f"gpus={self.gpus}",
             sizes,

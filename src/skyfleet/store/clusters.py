@@ -123,6 +123,7 @@ def finish_attempt(session: Session, cluster: Cluster, *, released: bool = False
 
 
 def add_event(session: Session, cluster: Cluster, message: str | None) -> None:
+    message = message and " ".join(message.split())
     session.add(
         ClusterEvent(**cluster.tenancy, cluster_id=cluster.id, status=cluster.status, message=message)
     )

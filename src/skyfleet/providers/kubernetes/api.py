@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import re
 import ssl
 import threading
 from collections.abc import Callable, Iterator
@@ -141,6 +142,8 @@ class Api:
         }
         # A conflict is also how a busy quota says to try again.
         kind = TransientError if status == 409 and "already exists" not in message else kinds.get(status)
+        if status == 422:  # the pattern that follows the rule helps nobody
+            said = re.sub(r" \(e\.g\. .*regex used for validation.*", "", said)
         return (kind or DeniedError)(said)
 
     def unreachable(self, cause: BaseException) -> TransientError:

@@ -81,9 +81,8 @@ def fitting_kinds(shapes: Shapes, pod: Offer, num_nodes: int, autoscaler: str | 
         largest = max(having, key=lambda shape: (shape.devices if name else 0, shape.cpus, shape.memory))
         gpus = f"{name}:{largest.devices}, " if name else ""
         has = f"{gpus}{format_number(largest.cpus)} CPUs and {largest.memory:.1f} GB"
-        raise NoOfferError(
-            f"no node can hold {pod.describe(1)}; the largest has {has}. Set --cpus or --memory"
-        )
+        advice = "Spread it with --num-nodes" if devices > largest.devices else "Set --cpus or --memory"
+        raise NoOfferError(f"no node can hold {pod.describe(1)}; the largest has {has}. {advice}")
     if fitting < num_nodes:
         raise NoOfferError(f"its nodes can hold only {fitting} of {pod.describe(num_nodes)}, even when empty")
     return kinds

@@ -27,7 +27,7 @@ _SHORTAGES = {
     "Insufficient nvidia.com/gpu": "with too few free GPUs",
     "Insufficient amd.com/gpu": "with too few free GPUs",
     "Insufficient google.com/tpu": "with too few free TPUs",
-    "node(s) didn't match Pod's node affinity/selector": "without the GPU or the labels asked for",
+    "node(s) didn't match Pod's node affinity/selector": "without the labels asked for",
     "node(s) were unschedulable": "cordoned",
     "node(s) had": "with",
 }
@@ -84,6 +84,15 @@ def failed_tries(events: Iterable[Object]) -> int:
     echoes = tuple(f"Error: {reason}" for reason in _PULL_FAILURES)
     failures = [e for e in events if e.get("reason") == "Failed" and e.get("message") not in echoes]
     return sum(event.get("count") or 1 for event in failures)
+
+
+def missing_volume(events: Iterable[Object], pod: Object) -> str:
+    """The kubelet would wait for ever for a Secret or a ConfigMap that does not exist."""
+    if _condition(pod, "PodReadyToStartContainers"):
+        return ""
+    latest = max(events, key=lambda event: event.get("lastTimestamp") or "", default={})
+    found = re.search(r'(secret|configmap) "[^"]+" not found', latest.get("message", ""))
+    return f"a volume's {found[0]}" if found and latest.get("reason") == "FailedMount" else ""
 
 
 def _state(pod: Object, now: datetime, lost_after: float, deleted: bool) -> tuple[NodeState, str]:

@@ -25,6 +25,8 @@ CALLS_AT_ONCE = 16
 # has no events, and until it is given up on in any case.
 QUIET_SECONDS, UNCOUNTED_SECONDS, STARTING_SECONDS = 3, 300, 3600
 KUBELET_TRIES = 4
+# For a Secret or a ConfigMap that some controller is still making.
+MOUNT_SECONDS = 15
 SCHEDULER_SECONDS = 60
 _KUEUE_FINALIZER = "kueue.x-k8s.io/managed"
 
@@ -132,8 +134,15 @@ class Pods:
                 raise OutOfCapacityError(details([node]))
             if is_over or pod_status.is_stuck(pod, patient=pod is not failing or self._may_yet_start(pod)):
                 raise DeniedError(f"The pod {node.id} did not start: {node.detail}.")
-            if node.state is NodeState.BOOTING and _on_its_node(pod) > STARTING_SECONDS:
-                raise DeniedError(f"The pod {node.id} did not start in an hour: {self._latest_event(pod)}.")
+        booting = (pod for pod, node in zip(pods, nodes, strict=True) if node.state is NodeState.BOOTING)
+        if (slowest := max(booting, key=_on_its_node, default=None)) and _on_its_node(
+            slowest
+        ) > MOUNT_SECONDS:
+            name = slowest["metadata"]["name"]
+            if lacking := pod_status.missing_volume(self._events(slowest), slowest):
+                raise DeniedError(f"The pod {name} did not start: {lacking}.")
+            if _on_its_node(slowest) > STARTING_SECONDS:
+                raise DeniedError(f"The pod {name} did not start in an hour: {self._latest_event(slowest)}.")
         unscheduled = [
             node for pod, node in zip(pods, nodes, strict=True) if not pod_status.is_scheduled(pod)
         ]

@@ -65,6 +65,10 @@ class KubernetesProvider:
                 "Make 'kubectl get pods' work, or list contexts in kubernetes.allowed_contexts. A standalone "
                 "server reads KUBECONFIG when it starts.",
             )
+        allowed = self._settings(None).allowed_contexts
+        for name in allowed if isinstance(allowed, list) else []:
+            if name not in self._kubeconfig.namespaces:
+                say(f"Left out: the server's kubeconfig has no context {name}")
         self._from_each(contexts, lambda context: rights.require(self._namespace(context), say), say)
 
     def capacity(self) -> list[Offer]:
@@ -196,6 +200,11 @@ class KubernetesProvider:
         wanted = (
             known if allowed == "all" else [self._kubeconfig.current or ""] if allowed is None else allowed
         )
+        if isinstance(allowed, list) and allowed and not known.keys() & set(allowed):
+            raise DeniedError(
+                f"kubernetes.allowed_contexts lists {', '.join(allowed)}, and the server's kubeconfig has "
+                f"only {', '.join(known)}."
+            )
         usable = [name for name in wanted if name in known and self._namespace(name).name]
         return [name for name in usable if not self._context.settings(name).get("disabled")]
 

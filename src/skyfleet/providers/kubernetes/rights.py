@@ -1,8 +1,10 @@
 """Asks a context whether the server may do there what a launch will need."""
 
+import contextlib
 from collections.abc import Callable
 
 from skyfleet.providers.errors import DeniedError
+from skyfleet.providers.kubernetes.api import ForbiddenError, MissingError
 from skyfleet.providers.kubernetes.naming import Namespace
 
 # A WebSocket is a `get`, and from Kubernetes 1.35 also a `create`.
@@ -22,9 +24,21 @@ def require(namespace: Namespace, say: Callable[[str], None]) -> None:
         if not _has(namespace, right):
             remedy = "Grant the roles in examples/kubernetes/rbac.yaml, or set kubernetes.namespace."
             raise DeniedError(f"{lack(right)}.", remedy)
+    _require_existence(namespace)
     for right, consequence in _WANTED.items():
         if not _has(namespace, right):
             say(f"{lack(right)}, so {consequence}.")
+
+
+def _require_existence(namespace: Namespace) -> None:
+    try:
+        with contextlib.suppress(ForbiddenError):
+            namespace.api.call("GET", f"/api/v1/namespaces/{namespace.name}")
+    except MissingError:
+        raise DeniedError(
+            f"Context {namespace.api.context} has no namespace {namespace.name}.",
+            "Create it, or set kubernetes.namespace.",
+        ) from None
 
 
 def _has(namespace: Namespace, right: str) -> bool:

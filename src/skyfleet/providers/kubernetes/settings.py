@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from skyfleet.config.pods import merge_pods
 from skyfleet.providers.errors import DeniedError
+from skyfleet.task.explain import explain
 from skyfleet.task.fields import Word, any_case, as_list, spelled
 
 _NOT_YET = ("dws", "enable_docker", "auto_mounts", "allowed_nodes")
@@ -29,7 +30,12 @@ class Metadata(_Section):
         return merged
 
 
+class _Variable(_Section):
+    value: Word = ""
+
+
 class _Container(_Section):
+    env: list[_Variable] = []
     resources: dict[str, Any] = {}
 
 
@@ -88,9 +94,8 @@ class Settings(_Section):
         try:
             return cls.model_validate(section)
         except ValidationError as error:
-            found = error.errors()[0]
-            key = ".".join(str(part) for part in found["loc"] if "[" not in str(part))
-            raise DeniedError(f"kubernetes.{key}: {found['msg'].removeprefix('Value error, ')}.") from None
+            key, message = explain(cls, error.errors()[0])
+            raise DeniedError(f"kubernetes.{'.'.join(map(str, key))}: {message}") from None
 
     @property
     def queue(self) -> str | None:

@@ -74,6 +74,10 @@ class LocalNode:
         return cls(root / f"{order.cluster_id.hex[:SHORT_ID]}-{order.attempt_id.hex}-{index}")
 
     @property
+    def tag(self) -> str:
+        return f"{self.folder.parent.name}/{self.folder.name}"
+
+    @property
     def exists(self) -> bool:
         return (self.folder / "node.json").exists()
 
@@ -149,10 +153,10 @@ class LocalNode:
     def restart_agent(self) -> None:
         """It runs from the server's own installation, so that is all an upgrade takes."""
         self._write("agent/build", current_build().encode())
-        for process in _processes_of(self.attempt_id, set()):
+        for process in _processes_of(self.folder.parent, self.attempt_id, set()):
             with contextlib.suppress(psutil.Error):
                 is_agent = process.cmdline()[-3:] == ["-m", "skyfleet_agent", "agent"]
-                if is_agent and process.environ().get(NODE_VARIABLE) == self.folder.name:
+                if is_agent and process.environ().get(NODE_VARIABLE) == self.tag:
                     process.terminate()
 
     def delete(self) -> None:
@@ -169,7 +173,7 @@ class LocalNode:
             **{name: os.environ[name] for name in inherited},
             # The order in which nvidia-smi numbers them.
             "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
-            NODE_VARIABLE: self.folder.name,
+            NODE_VARIABLE: self.tag,
         }
 
     def _save(self, record: NodeRecord) -> None:
@@ -181,14 +185,14 @@ class LocalNode:
         staged.replace(self.folder / name)
 
 
-def kill_processes(attempt_id: uuid.UUID, spared: Iterable[LocalNode] = ()) -> None:
+def kill_processes(root: Path, attempt_id: uuid.UUID, spared: Iterable[LocalNode] = ()) -> None:
     """Ends what the attempt's nodes started, found by a variable that is inherited, and by descent.
 
     That needs no folder, so it works for a node whose folder someone has deleted.
     """
-    spared_ids = {node.folder.name for node in spared}
+    spared_tags = {node.tag for node in spared}
     deadline = time.monotonic() + KILL_SECONDS
-    while processes := _processes_of(attempt_id, spared_ids):
+    while processes := _processes_of(root, attempt_id, spared_tags):
         if time.monotonic() > deadline:
             raise TransientError(f"process {processes[0].pid} does not end")
         for process in processes:
@@ -197,15 +201,15 @@ def kill_processes(attempt_id: uuid.UUID, spared: Iterable[LocalNode] = ()) -> N
         time.sleep(0.01)
 
 
-def _processes_of(attempt_id: uuid.UUID, spared_ids: set[str]) -> list[psutil.Process]:
+def _processes_of(root: Path, attempt_id: uuid.UUID, spared_tags: set[str]) -> list[psutil.Process]:
     found, children = [], dict[int, list[psutil.Process]]()
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error):
             process = psutil.Process(pid)
             if process.status() != psutil.STATUS_ZOMBIE:
                 children.setdefault(process.ppid(), []).append(process)
-                node_id = process.environ().get(NODE_VARIABLE, "")
-                if attempt_id.hex in node_id and node_id not in spared_ids:
+                tag = process.environ().get(NODE_VARIABLE, "")
+                if tag.startswith(f"{root.name}/") and attempt_id.hex in tag and tag not in spared_tags:
                     found.append(process)
     for process in found:  # grows as it goes
         found += children.pop(process.pid, [])

@@ -125,7 +125,7 @@ class LocalProvider:
         with self._exclusively():
             nodes = LocalNode.all_in(self._root, attempt_id)
             # Jobs can outlive a node whose first process was killed.
-            kill_processes(attempt_id, spared=[node for node in nodes if node.is_running()])
+            kill_processes(self._root, attempt_id, spared=[node for node in nodes if node.is_running()])
             self._boot(nodes)
 
     def upgrade(self, node: Node) -> None:
@@ -155,7 +155,7 @@ class LocalProvider:
         for node in nodes:
             with contextlib.suppress(OSError):  # a full disk must not keep a node running
                 (node.folder / "stopped").touch()
-        kill_processes(attempt_id)
+        kill_processes(self._root, attempt_id)
         return nodes
 
     def _boot(self, nodes: Sequence[LocalNode]) -> None:
@@ -181,7 +181,7 @@ class LocalProvider:
                 running = [
                     other for other in nodes if other.attempt_id == node.attempt_id and other.is_running()
                 ]
-                kill_processes(node.attempt_id, spared=running)
+                kill_processes(node.folder.parent, node.attempt_id, spared=running)
                 node.release_gpus()
         held = {index for node in nodes for index in node.observe().gpus}
         return [gpu for gpu in machine.gpus() if gpu.index not in held]
