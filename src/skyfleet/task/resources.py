@@ -48,6 +48,8 @@ def _local_disk(value: object) -> str:
 
 def _images(value: object) -> object:
     by_region = value if isinstance(value, dict) else {infra.ANY: value}
+    if any(str(image).strip() == "docker:" for image in by_region.values()):
+        raise ValueError("names no image after docker:")
     return {
         infra.ANY if region in ("null", "~", "None") else region: image for region, image in by_region.items()
     }
