@@ -73,6 +73,13 @@ class Files:
                     if archive.stat().st_mtime < time.time() - UNUSED_ARCHIVE_SECONDS:
                         archive.unlink()
 
+    def private_copy_of(self, file: Path) -> Path:
+        """On a node with a private root: what its jobs will see at that path."""
+        with self._unpacking:
+            base, path = self._locate(Mount(path=str(file), is_file=True))
+            _Tree(base).make_folder(path.parent)
+        return base / path
+
     def _archive(self, digest: str) -> Path:
         if not re.fullmatch(r"[0-9a-f]{64}", digest):
             raise MountError(f"{digest!r} is not a SHA-256 digest")

@@ -10,7 +10,7 @@ from typing import Any
 import grpc
 import structlog
 
-from skyfleet_agent import container, tunnel
+from skyfleet_agent import container, hosts_file, tunnel
 from skyfleet_agent.changes import Changes
 from skyfleet_agent.environment import node_name
 from skyfleet_agent.files import Files, MountError
@@ -122,6 +122,17 @@ class AgentService(AgentServicer):
         self._hooks.replace(request)
         try:
             await asyncio.gather(*self._tell_workers("SetHooks", request))
+        except grpc.aio.AioRpcError as error:
+            await context.abort(error.code(), error.details() or "")
+        return pb.Empty()
+
+    async def SetPeers(self, request: pb.PeerAddresses, context: Context) -> pb.Empty:
+        await self._admit(context, CONTROL_IDENTITY, PEER_IDENTITY)
+        try:
+            await asyncio.to_thread(hosts_file.write, self._files, self._config.private_root, request.by_name)
+            await asyncio.gather(*self._tell_workers("SetPeers", request))
+        except MountError as error:
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
         except grpc.aio.AioRpcError as error:
             await context.abort(error.code(), error.details() or "")
         return pb.Empty()

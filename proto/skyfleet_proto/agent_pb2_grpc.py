@@ -88,6 +88,11 @@ class AgentStub:
                 request_serializer=skyfleet__proto_dot_agent__pb2.Hooks.SerializeToString,
                 response_deserializer=skyfleet__proto_dot_agent__pb2.Empty.FromString,
                 _registered_method=True)
+        self.SetPeers = channel.unary_unary(
+                '/skyfleet.agent.v1.Agent/SetPeers',
+                request_serializer=skyfleet__proto_dot_agent__pb2.PeerAddresses.SerializeToString,
+                response_deserializer=skyfleet__proto_dot_agent__pb2.Empty.FromString,
+                _registered_method=True)
         self.Tunnel = channel.stream_stream(
                 '/skyfleet.agent.v1.Agent/Tunnel',
                 request_serializer=skyfleet__proto_dot_agent__pb2.TunnelFrame.SerializeToString,
@@ -192,6 +197,13 @@ class AgentServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SetPeers(self, request, context):
+        """Makes these names resolve for jobs, on this node and those it leads.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Tunnel(self, request_iterator, context):
         """A byte stream to a port. The first frame names it; the first reply, empty, means connected.
         """
@@ -278,6 +290,11 @@ def add_AgentServicer_to_server(servicer, server):
             'SetHooks': grpc.unary_unary_rpc_method_handler(
                     servicer.SetHooks,
                     request_deserializer=skyfleet__proto_dot_agent__pb2.Hooks.FromString,
+                    response_serializer=skyfleet__proto_dot_agent__pb2.Empty.SerializeToString,
+            ),
+            'SetPeers': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetPeers,
+                    request_deserializer=skyfleet__proto_dot_agent__pb2.PeerAddresses.FromString,
                     response_serializer=skyfleet__proto_dot_agent__pb2.Empty.SerializeToString,
             ),
             'Tunnel': grpc.stream_stream_rpc_method_handler(
@@ -579,6 +596,33 @@ class Agent:
             target,
             '/skyfleet.agent.v1.Agent/SetHooks',
             skyfleet__proto_dot_agent__pb2.Hooks.SerializeToString,
+            skyfleet__proto_dot_agent__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetPeers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skyfleet.agent.v1.Agent/SetPeers',
+            skyfleet__proto_dot_agent__pb2.PeerAddresses.SerializeToString,
             skyfleet__proto_dot_agent__pb2.Empty.FromString,
             options,
             channel_credentials,

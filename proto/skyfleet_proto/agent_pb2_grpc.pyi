@@ -59,6 +59,8 @@ class AgentStub:
     PutArchive: _grpc.StreamUnaryMultiCallable[_agent_pb2.ArchiveChunk, _agent_pb2.Empty]
     SetHooks: _grpc.UnaryUnaryMultiCallable[_agent_pb2.Hooks, _agent_pb2.Empty]
     """Replaces the hooks of this node and those it leads."""
+    SetPeers: _grpc.UnaryUnaryMultiCallable[_agent_pb2.PeerAddresses, _agent_pb2.Empty]
+    """Makes these names resolve for jobs, on this node and those it leads."""
     Tunnel: _grpc.StreamStreamMultiCallable[_agent_pb2.TunnelFrame, _agent_pb2.TunnelFrame]
     """A byte stream to a port. The first frame names it; the first reply, empty, means connected."""
     Attend: _grpc.UnaryStreamMultiCallable[_agent_pb2.Empty, _agent_pb2.Empty]
@@ -102,6 +104,8 @@ class AgentAsyncStub(AgentStub):
     PutArchive: _aio.StreamUnaryMultiCallable[_agent_pb2.ArchiveChunk, _agent_pb2.Empty]  # type: ignore[assignment]
     SetHooks: _aio.UnaryUnaryMultiCallable[_agent_pb2.Hooks, _agent_pb2.Empty]  # type: ignore[assignment]
     """Replaces the hooks of this node and those it leads."""
+    SetPeers: _aio.UnaryUnaryMultiCallable[_agent_pb2.PeerAddresses, _agent_pb2.Empty]  # type: ignore[assignment]
+    """Makes these names resolve for jobs, on this node and those it leads."""
     Tunnel: _aio.StreamStreamMultiCallable[_agent_pb2.TunnelFrame, _agent_pb2.TunnelFrame]  # type: ignore[assignment]
     """A byte stream to a port. The first frame names it; the first reply, empty, means connected."""
     Attend: _aio.UnaryStreamMultiCallable[_agent_pb2.Empty, _agent_pb2.Empty]  # type: ignore[assignment]
@@ -202,6 +206,14 @@ class AgentServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_agent_pb2.Empty, _abc.Awaitable[_agent_pb2.Empty]]:
         """Replaces the hooks of this node and those it leads."""
+
+    @_abc_1.abstractmethod
+    def SetPeers(
+        self,
+        request: _agent_pb2.PeerAddresses,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_pb2.Empty, _abc.Awaitable[_agent_pb2.Empty]]:
+        """Makes these names resolve for jobs, on this node and those it leads."""
 
     @_abc_1.abstractmethod
     def Tunnel(

@@ -1,5 +1,6 @@
 """Immutable blobs: uploads and log segments."""
 
+import contextlib
 import os
 import shutil
 import tempfile
@@ -14,14 +15,20 @@ class BlobStore(Protocol):
 
     def open(self, key: str) -> IO[bytes]: ...
 
+    def delete_under(self, prefix: str) -> None: ...
+
 
 def upload_key(workspace_id: UUID, digest: str) -> str:
     return f"uploads/{workspace_id}/{digest}"
 
 
+def logs_prefix(workspace_id: UUID, job_id: UUID) -> str:
+    return f"logs/{workspace_id}/{job_id}/"
+
+
 def segment_key(workspace_id: UUID, job_id: UUID, stream: str, offset: int, size: int) -> str:
     # With the size in it, a stale owner that cuts the stream elsewhere cannot replace an indexed blob.
-    return f"logs/{workspace_id}/{job_id}/{stream}/{offset:015d}+{size}"
+    return f"{logs_prefix(workspace_id, job_id)}{stream}/{offset:015d}+{size}"
 
 
 class FolderBlobStore:
@@ -48,3 +55,7 @@ class FolderBlobStore:
 
     def open(self, key: str) -> IO[bytes]:
         return (self._folder / key).open("rb")
+
+    def delete_under(self, prefix: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            shutil.rmtree(self._folder / prefix)

@@ -24,7 +24,7 @@ from tests.beds.engines import Redis, free_port
 from tests.beds.processes import node_processes
 from tests.beds.waiting import eventually
 
-SERVICES = ("api", "provisioner", "status-refresher")
+SERVICES = ("api", "jobs-controller", "provisioner", "status-refresher")
 
 # No GPU is at hand, so this answers the provider's one query as the driver's tool does.
 NVIDIA_SMI = """#!/bin/sh

@@ -173,7 +173,7 @@ class ClusterSuite:
             config:
               hooks:
                 - {run: 'echo "first $SKYPILOT_HOOK_EVENT $WHO"; exit 3'}
-                - {run: echo slow; sleep 600, timeout: 1, events: [down]}
+                - {run: echo slow; sleep 600, timeout: 3, events: [down]}
                 - {run: echo never, events: [stop, preemption]}
                 - {run: echo last, events: [down]}
             """
@@ -182,7 +182,7 @@ class ClusterSuite:
         said = fleet.cli("down", "-y", name).err
 
         assert "hook 1 exited with 3" in said
-        assert "hook 2 was killed after 1 s" in said
+        assert "hook 2 was killed after 3 s" in said
         assert fleet.cli("logs", name, "--hook").out == "first down me\nslow\nlast\n"
         assert "No such hooks" in fleet.cli("logs", name, "--hook", "stop", expect=1).err
 

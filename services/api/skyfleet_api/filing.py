@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from skyfleet.errors import ConflictError, InvalidError
 from skyfleet.platform import telemetry
-from skyfleet.schemas.requests import ExecRequest, Request, RequestKind, TaskRequest
+from skyfleet.schemas.requests import ExecRequest, JobsLaunchRequest, Request, RequestKind, TaskRequest
 from skyfleet.store import clusters, commands, uploads
 from skyfleet.store.tables import Command
 from skyfleet.task.model import REVEAL_SECRETS
@@ -18,7 +18,7 @@ from skyfleet_api.access import CallerDep, RuntimeDep
 from skyfleet_api.routes.uploads import require_within_limit
 
 _NEED_NO_CLUSTER = (RequestKind.LAUNCH, RequestKind.PLAN)
-_CANCELLED_BY_DOWN = (RequestKind.LAUNCH, RequestKind.START, RequestKind.EXEC)
+_ALLOWED_ON_A_JOBS_CLUSTER = (RequestKind.DOWN, RequestKind.ENDPOINTS)
 
 log = structlog.get_logger()
 
@@ -43,6 +43,9 @@ class Filing:
         content = body.model_dump(mode="json", exclude_defaults=True, context=REVEAL_SECRETS)
         fingerprint = self._runtime.sealer.fingerprint([kind, cluster_name, content])
         secrets = content["task"].pop("secrets", None) if isinstance(body, TaskRequest) else None
+        if isinstance(body, JobsLaunchRequest):
+            by_task = [each["task"].pop("secrets", None) for each in content["tasks"]]
+            secrets = by_task if any(by_task) else None
         with self._runtime.transaction() as session:
             command = self._replay(session, fingerprint)
             if command is None:
@@ -58,9 +61,6 @@ class Filing:
                     fingerprint=fingerprint,
                     traceparent=telemetry.current_traceparent(),
                 )
-                if command and kind is RequestKind.DOWN:
-                    for earlier in commands.unfinished_in(session, command.lane, _CANCELLED_BY_DOWN):
-                        commands.cancel(session, earlier)
             # A twin that arrived at the same moment may have taken the key.
             command = command or self._replay(session, fingerprint)
             if command is None:
@@ -82,8 +82,13 @@ class Filing:
             )
             if not coming and clusters.live_id(session, workspace_id, name) is None:
                 raise clusters.not_found(name)
-        if isinstance(body, ExecRequest):
-            digests = [digest for mount in body.mounts() for digest in mount.archives]
+        is_guarded = name and kind not in _ALLOWED_ON_A_JOBS_CLUSTER
+        if is_guarded and (job := clusters.managing_job(session, workspace_id, name or "")):
+            raise ConflictError(f"Cluster {name} belongs to managed job {job}. Use 'skyfleet jobs'.")
+        for task in body.tasks if isinstance(body, JobsLaunchRequest) else [body]:
+            if not isinstance(task, ExecRequest):
+                continue
+            digests = [digest for mount in task.mounts() for digest in mount.archives]
             sizes = uploads.sizes(session, workspace_id, set(digests))
             if missing := [digest for digest in digests if digest not in sizes]:
                 raise InvalidError(f"Archive {missing[0]} has not been uploaded.")

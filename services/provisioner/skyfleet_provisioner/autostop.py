@@ -32,7 +32,8 @@ def apply_autostop(work: Work) -> Outcome:
             transaction.cluster.autodown_armed = is_running and policy is not None and policy.down
             if changed:
                 transaction.say(_describe(policy))
-    return None if work.command.kind is RequestKind.LAUNCH else Done(Result(cluster_id=work.cluster.id))
+    has_a_task = work.command.kind in (RequestKind.LAUNCH, RequestKind.JOIN)
+    return None if has_a_task else Done(Result(cluster_id=work.cluster.id))
 
 
 def _wanted(work: Work) -> Autostop | None:

@@ -21,6 +21,7 @@ from skyfleet_provisioner import binding, placing
 
 CANCEL_CHECK_SECONDS = 1
 CANCEL_CHECKS = 30
+SILENT_AGENT_SECONDS = 1
 
 
 def admit_exec(work: Work) -> None:
@@ -83,6 +84,11 @@ def submit_job(work: Work) -> Outcome:
             refused = transaction.session.get_one(Job, job.id)
             refused.status, refused.reason, refused.settled = JobStatus.FAILED_DRIVER, str(error), True
         raise
+    except TransientError:
+        if work.command.managed_job_id is None:
+            raise
+        # It may be running, so giving up and launching again could run it twice.
+        return Again(SILENT_AGENT_SECONDS)
     return Done(Result(cluster_id=cluster.id, job_id=job.number, offer=cluster.offer))
 
 

@@ -11,6 +11,7 @@ from skyfleet_provisioner import (
     hooks,
     hosts,
     jobs,
+    managed,
     placing,
     ports,
     provisioning,
@@ -47,6 +48,8 @@ WORKFLOWS = {
     RequestKind.EXEC: Workflow(
         [jobs.admit_exec, files.send_files, jobs.submit_job], undo=[jobs.withdraw_job]
     ),
+    RequestKind.JOBS_LAUNCH: Workflow([managed.vet_jobs]),
+    RequestKind.JOIN: Workflow([managed.set_peers, autostop.apply_autostop, jobs.submit_job]),
     RequestKind.CANCEL: Workflow([jobs.cancel_jobs, jobs.await_cancelled], cancellable=False),
     RequestKind.AUTOSTOP: Workflow([binding.bind_cluster, autostop.apply_autostop], cancellable=False),
     RequestKind.STOP: Workflow([halting.begin_stop, *_HALT], undo=_UNDO_HALT, cancellable=False),

@@ -9,7 +9,7 @@ from skyfleet.errors import ResourcesMismatchError, ResourcesUnavailableError
 from skyfleet.lifecycle.status import Activity
 from skyfleet.placement import optimizer
 from skyfleet.placement.choice import LOCAL, shortfalls
-from skyfleet.placement.failover import Shortage, in_trying_order
+from skyfleet.placement.failover import Shortage, after_a_loss, in_trying_order
 from skyfleet.placement.transfer import Data
 from skyfleet.platform.config import config_for, refuse_admin_policy
 from skyfleet.platform.trust import Trust
@@ -21,7 +21,7 @@ from skyfleet.store import clusters, shortages
 from skyfleet.store.database import signals
 from skyfleet.store.tables import Attempt, Cluster
 from skyfleet.task.model import TaskSpec
-from skyfleet.task.resources import Resources
+from skyfleet.task.resources import JobRecovery, Resources
 from skyfleet_provisioner import binding
 from skyfleet_provisioner.sellers import Sellers
 
@@ -38,9 +38,9 @@ def plan(work: Work) -> Outcome:
         _say_what_is_kept(work, request, request.mount_paths)
         return Done(Result(cluster_id=work.cluster.id, offer=work.cluster.offer))
     sellers = Sellers(work, request.config)
-    ranking, recent = _rank(sellers, request.task), _recent_shortages(work)
+    ranking, recent = rank(sellers, request.task), _recent_shortages(work)
     best = optimizer.runners_up(in_trying_order(ranking, [], recent), SHOWN_IN_A_PLAN)
-    _say_caveats(work, sellers, best[0], request.mount_paths)
+    say_caveats(work, sellers, best[0], request.mount_paths)
     lately = [f"{shortage} (lately, so it is tried last)" for shortage in recent[:SHOWN_SHORTAGES]]
     placement = Placement(
         offers=[choice.offer for choice in best],
@@ -61,11 +61,12 @@ def place(work: Work) -> Outcome:
 
     sellers = Sellers(work, request.config)
     tried = _tried(work)
-    choice = next(iter(in_trying_order(_rank(sellers, request.task), tried, _recent_shortages(work))), None)
+    choices = _for_its_job(work, request.task, rank(sellers, request.task))
+    choice = next(iter(in_trying_order(choices, tried, _recent_shortages(work))), None)
     if choice is None:
         return _out_of_places(work, tried, request.retry_until_up)
     offer = choice.offer
-    _say_caveats(work, sellers, choice, mount_paths)
+    say_caveats(work, sellers, choice, mount_paths)
     scope = sellers.scope_of(offer)
     with work.transaction() as transaction:
         cluster = transaction.cluster if work.has_cluster else _new_cluster(work, transaction, request.task)
@@ -90,7 +91,7 @@ def has_another_place(work: Work, offer: Offer) -> bool:
     request = work.body(LaunchRequest)
     ranking = optimizer.rank(request.task, Sellers(work, request.config).for_resources)
     tried = [*_tried(work), Shortage(kind="capacity", offer=offer, reason="")]
-    return next(iter(in_trying_order(ranking, tried, [])), None) is not None
+    return next(iter(in_trying_order(_for_its_job(work, request.task, ranking), tried, [])), None) is not None
 
 
 def move_on(work: Work, offer: Offer, error: OutOfCapacityError) -> Outcome:
@@ -130,12 +131,25 @@ def fitting(cluster: Cluster, task: TaskSpec, *, accelerators_only: bool = False
     )
 
 
-def _rank(sellers: Sellers, task: TaskSpec) -> optimizer.Ranking:
+def rank(sellers: Sellers, task: TaskSpec) -> optimizer.Ranking:
     ranking = optimizer.rank(task, sellers.for_resources)
     if not ranking.streams:
         heading = ["Nothing fits this task."] if ranking.asked_a_seller else []
         raise ResourcesUnavailableError("\n  ".join(heading + ranking.ruled_out))
     return ranking
+
+
+def _for_its_job(
+    work: Work, task: TaskSpec, choices: Iterable[optimizer.Choice]
+) -> Iterable[optimizer.Choice]:
+    """A managed job may have to stay with its group, and has a strategy for after a loss."""
+    if together_in := work.command.notes.get("together_in"):
+        place = Offer.model_validate(together_in)
+        return (choice for choice in choices if choice.offer.is_beside(place))
+    if lost_from := work.command.notes.get("lost_from"):
+        recovery = task.resources.candidates[0].job_recovery or JobRecovery()
+        return after_a_loss(choices, Offer.model_validate(lost_from), recovery.strategy)
+    return choices
 
 
 def _tried(work: Work) -> list[Shortage]:
@@ -147,7 +161,7 @@ def _recent_shortages(work: Work) -> list[Shortage]:
         return shortages.recent(session, work.command.workspace_id)
 
 
-def _say_caveats(work: Work, sellers: Sellers, choice: optimizer.Choice, mount_paths: Sequence[str]) -> None:
+def say_caveats(work: Work, sellers: Sellers, choice: optimizer.Choice, mount_paths: Sequence[str]) -> None:
     placed = choice.resources.model_copy(update={"region": choice.offer.region})
     for caveat in sellers.provider(choice.offer.cloud).caveats(placed, mount_paths):
         work.say(caveat)
@@ -207,6 +221,7 @@ def _new_cluster(work: Work, transaction: Transaction, task: TaskSpec) -> Cluste
         ssh_host_key=trust.ssh_public_key,
         activity=Activity.LAUNCHING,
         provision_request_id=command.id,
+        managed_job_id=command.managed_job_id,
     )
     transaction.session.add(cluster)
     transaction.session.flush()

@@ -1,6 +1,6 @@
 """Getting a cluster's nodes running and its agents answering."""
 
-from skyfleet.errors import ConflictError, ResourcesUnavailableError, SkyfleetError, TransientError
+from skyfleet.errors import ClusterNotUpError, ConflictError, ResourcesUnavailableError, TransientError
 from skyfleet.lifecycle.reports import NodeState
 from skyfleet.lifecycle.status import Activity, derive_status, details
 from skyfleet.nodes.channels import agent_config
@@ -40,7 +40,7 @@ def await_agents(work: Work) -> Outcome:
             return None
     alive = sum(not node.state.is_off for node in cluster.nodes)
     if alive < cluster.num_nodes or work.command.tries >= BOOT_CHECKS:
-        raise SkyfleetError(f"Cluster {cluster.name} did not come up: {health.reason}.")
+        raise ClusterNotUpError(f"Cluster {cluster.name} did not come up: {health.reason}.")
     if not launching:
         raise TransientError(f"cluster {cluster.name} is not up: {health.reason}")
     if work.command.tries >= QUIET_BOOT_CHECKS:

@@ -17,7 +17,7 @@ from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.trust import Trust
 from skyfleet.schemas.jobs import JobStatus
 from skyfleet.schemas.requests import RequestKind
-from skyfleet.store import clusters, commands, jobs
+from skyfleet.store import clusters, commands, jobs, wakes
 from skyfleet.store.scopes import Scope
 from skyfleet.store.tables import Attempt, Cluster, Command, Job, LogSegment
 from skyfleet_proto import agent_pb2 as pb
@@ -113,6 +113,8 @@ class Ledger:
                 return
             job.status, job.reason = status, as_text(state.reason) or None
             job.started_at = moment(state.started_at) if state.HasField("started_at") else None
+            if status is not JobStatus.PENDING:
+                wakes.job_of(session, cluster)
             if not status.is_final:
                 return
             job.ended_at, job.exit_codes, job.settled = moment(state.ended_at), _exit_codes(state), True

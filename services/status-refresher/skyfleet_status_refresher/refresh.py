@@ -32,7 +32,9 @@ log = structlog.get_logger()
 def refresh(work: Work) -> Outcome:
     runtime, command, request = work.runtime, work.command, work.body(RefreshRequest)
     asked = select(Cluster).where(
-        Cluster.workspace_id == command.workspace_id, might_match(Cluster.name, request.names)
+        Cluster.workspace_id == command.workspace_id,
+        might_match(Cluster.name, request.names),
+        clusters.is_listed(request.names),
     )
     if not request.all_users:
         asked = asked.filter_by(owner_id=command.owner_id)

@@ -22,6 +22,7 @@ COMMANDS = {
     "start": ("lifecycle", "Start stopped clusters."),
     "down": ("lifecycle", "Terminate clusters."),
     "autostop": ("lifecycle", "Stop or terminate clusters once they are idle."),
+    "jobs": ("managed.group", "Run managed jobs, which recover by themselves and leave nothing running."),
     "ssh-config": ("tunnels", "Make 'ssh CLUSTER' work."),
     "ssh-proxy": ("tunnels", ""),
     "port-forward": ("tunnels", "Reach a cluster's port from this machine."),

@@ -9,9 +9,9 @@ from pydantic import BaseModel
 
 _COLOURS = {
     "green": {"UP", "RUNNING", "SUCCEEDED"},
-    "blue": {"INIT", "PENDING", "SETTING_UP", "WAITING"},
-    "yellow": {"STOPPED", "AUTOSTOPPING", "CANCELLED", "TERMINATED"},
-    "red": {"FAILED", "FAILED_SETUP", "FAILED_DRIVER"},
+    "blue": {"INIT", "PENDING", "SETTING_UP", "WAITING", "STARTING", "RECOVERING", "WINDING_DOWN"},
+    "yellow": {"STOPPED", "AUTOSTOPPING", "CANCELLING", "CANCELLED", "TERMINATED"},
+    "red": {"FAILED", "FAILED_SETUP", "FAILED_DRIVER", "FAILED_PRECHECKS", "FAILED_NO_RESOURCE"},
 }
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
@@ -51,9 +51,11 @@ def print_table(rows: Sequence[dict[str, object]], empty: str) -> None:
 
 
 def duration(start: datetime | None, end: datetime | None = None) -> str | None:
-    if start is None:
-        return None
-    seconds = max(0, int(((end or datetime.now(UTC)) - start).total_seconds()))
+    return time_span(((end or datetime.now(UTC)) - start).total_seconds()) if start else None
+
+
+def time_span(length: float) -> str:
+    seconds = max(0, int(length))
     parts: list[str] = []
     for unit, size in _UNITS:
         count, seconds = divmod(seconds, size)
@@ -68,3 +70,7 @@ def ago(moment: datetime | None) -> str | None:
 
 def timestamp(moment: datetime) -> str:
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def dollars(cost: float) -> str | None:
+    return f"${cost:,.2f}" if cost else None

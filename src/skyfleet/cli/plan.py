@@ -14,7 +14,7 @@ from skyfleet.task.model import GitSource
 
 def show_plan(task: Task, name: str, in_full: bool) -> str | None:
     """Returns the question to ask, if there is one."""
-    result = session.wait(submission.plan(task, name))
+    result = session.wait(submission.plan(task.resolved, name))
     question: str | None = f"Launch cluster {name}?"
     if result.placement and result.offer:
         click.echo(f"New cluster {name}: {result.offer.describe(task.num_nodes)} on {result.offer.infra}.")

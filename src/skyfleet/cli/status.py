@@ -7,14 +7,19 @@ from collections.abc import Sequence
 import click
 
 from skyfleet.cli import options, output, session, ssh_hosts
+from skyfleet.cli.managed import tables
+from skyfleet.client import job_finding
 from skyfleet.client.api import Client
 from skyfleet.errors import SkyfleetError
 from skyfleet.schemas.clusters import Cluster, ClusterStatus, EndCause
+from skyfleet.schemas.managed import JobFilter
 from skyfleet.schemas.requests import RefreshRequest, RequestKind
 from skyfleet.sdk import clusters as sdk_clusters
 from skyfleet.sdk.connection import connect
 from skyfleet.sdk.requests import RequestId
 from skyfleet.task.units import MAX_PORT
+
+SHOWN_JOBS = 5
 
 
 @click.command()
@@ -26,7 +31,7 @@ from skyfleet.task.units import MAX_PORT
 @options.output
 @click.option("--endpoints", is_flag=True, help="Print where one cluster's open ports are reached.")
 @click.option("--endpoint", type=click.IntRange(1, MAX_PORT), metavar="PORT", help="The same, for one port.")
-@options.accepted("--show-managed-jobs/--no-show-managed-jobs")
+@click.option("--show-managed-jobs/--no-show-managed-jobs", default=True, help="Those that have not ended.")
 @options.accepted("--show-services/--no-show-services")
 @options.accepted("--show-pools/--no-show-pools")
 @options.config
@@ -39,6 +44,7 @@ def status(
     verbose: bool,
     all_users: bool,
     output_format: str,
+    show_managed_jobs: bool,
 ) -> None:
     """List clusters, by name or glob. One that is not UP says why."""
     if ip + endpoints + bool(endpoint) > 1:
@@ -63,6 +69,8 @@ def status(
         output.print_table(
             [_row(cluster, verbose, all_users, with_reason) for cluster in clusters], "No clusters."
         )
+        if show_managed_jobs and not names:
+            _show_managed_jobs(client, all_users)
 
 
 @click.command()
@@ -80,6 +88,15 @@ def events(name: str, output_format: str) -> None:
             for event in found
         ]
         output.print_table(rows, "No events.")
+
+
+def _show_managed_jobs(client: Client, all_users: bool) -> None:
+    wanted = JobFilter(unfinished=True, all_users=all_users)
+    if listed := job_finding.newest_first(client, wanted, SHOWN_JOBS + 1):
+        click.echo("\nManaged jobs")
+        tables.print_jobs(listed[:SHOWN_JOBS], all_users=all_users)
+    if len(listed) > SHOWN_JOBS:
+        output.remark("'skyfleet jobs queue' shows the rest.")
 
 
 def _show_endpoints(name: str, port: int | None, output_format: str) -> None:

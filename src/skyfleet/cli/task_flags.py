@@ -56,17 +56,21 @@ task_flags = options.together(
 
 
 def build_task(entrypoint: Sequence[str], flags: Mapping[str, Any]) -> Task:
+    return Task.from_documents(*read_entrypoint(entrypoint), overrides(flags))
+
+
+def read_entrypoint(entrypoint: Sequence[str]) -> tuple[list[Document], str]:
     words = " ".join(entrypoint)
     if entrypoint and _is_task_file(entrypoint[0]):
         if len(entrypoint) > 1:
             raise click.UsageError(
                 f"A task file takes no arguments, and {entrypoint[1]!r} follows it. Use --env."
             )
-        return Task.from_documents(read_file(words), words, overrides(flags))
+        return read_file(words), words
     if words.startswith("recipes:"):
         raise click.UsageError("Recipes are not supported; name a task file.")
     command = Document("the command", {"name": INLINE_TASK_NAME, "run": words} if words else {})
-    return Task.from_documents([command], command.name, overrides(flags))
+    return [command], command.name
 
 
 def read_file(name: str) -> list[Document]:

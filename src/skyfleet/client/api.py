@@ -14,6 +14,7 @@ from skyfleet.client.transport import Transport
 from skyfleet.schemas.clusters import Cluster, ClusterEvent, HookLog
 from skyfleet.schemas.common import MAX_PAGE_SIZE, Page, Reply, ServerInfo
 from skyfleet.schemas.jobs import Job, LogChunk
+from skyfleet.schemas.managed import JobAttempt, JobEvent, JobFilter, ManagedJob, Sweep
 from skyfleet.schemas.offers import AcceleratorListing, AcceleratorQuery, Quote, QuoteRequest
 from skyfleet.schemas.requests import Progress, Request, RequestKind
 from skyfleet.schemas.uploads import Archive, MissingArchives, UploadPlan
@@ -78,6 +79,23 @@ class Client:
         while not isinstance(event := next(events), Job):
             on_chunk(event)
         return event
+
+    def managed_jobs(self, wanted: JobFilter, at_most: int | None = None) -> list[ManagedJob]:
+        return list(self._list(ManagedJob, "/v1/jobs", at_most, **wanted.model_dump(mode="json")))
+
+    def sweeps(self, wanted: JobFilter, at_most: int | None = None) -> list[Sweep]:
+        return list(self._list(Sweep, "/v1/sweeps", at_most, **wanted.model_dump(mode="json")))
+
+    def managed_job(self, job_id: int) -> ManagedJob:
+        return self._get(ManagedJob, f"/v1/jobs/{job_id}")
+
+    def job_attempts(self, job_id: int) -> list[JobAttempt]:
+        return list(self._list(JobAttempt, f"/v1/jobs/{job_id}/attempts"))
+
+    def job_events(self, job_id: int, follow: bool) -> Iterator[JobEvent | ManagedJob]:
+        """From the first, with the job as it stands after each batch and at the end."""
+        for event in self._transport.events(f"/v1/jobs/{job_id}/stream", {"follow": follow}):
+            yield (JobEvent if event.event == "event" else ManagedJob).model_validate_json(event.data)
 
     def quote(self, request: QuoteRequest) -> Quote:
         content = request.model_dump_json(exclude_defaults=True)

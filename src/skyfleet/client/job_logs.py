@@ -8,6 +8,7 @@ from typing import BinaryIO
 from skyfleet.client.api import Client
 from skyfleet.errors import SkyfleetError
 from skyfleet.schemas.jobs import Job, JobStatus, LogChunk
+from skyfleet.schemas.managed import ManagedJobStatus
 
 FAILED = 100
 NOT_FINISHED = 101
@@ -19,27 +20,31 @@ HOLD_SECONDS = 0.5
 HOLD_BYTES = 64 * 1024
 
 
-def exit_code(status: JobStatus) -> int:
-    if not status.is_final:
+def exit_code(status: JobStatus | ManagedJobStatus) -> int:
+    if not status.is_terminal():
         return NOT_FINISHED
-    return {JobStatus.SUCCEEDED: 0, JobStatus.CANCELLED: CANCELLED}.get(status, FAILED)
+    return {"SUCCEEDED": 0, "CANCELLED": CANCELLED}.get(status, FAILED)
 
 
 def download(client: Client, cluster: str, job: Job, under: Path = Path(DOWNLOADS)) -> Path:
     # With the time in it, since a later cluster of the same name counts its jobs from 1 again.
     folder = under.expanduser() / job.cluster / f"job-{job.id}-{job.submitted_at:%Y-%m-%d-%H-%M-%S}"
+    return save(client, cluster, job.id, folder)
+
+
+def save(client: Client, cluster: str, job_id: int, folder: Path) -> Path:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with (folder / "run.log").open("wb") as everything:
             printer = LogPrinter(everything, raw=False)
 
-            def save(chunk: LogChunk | None) -> None:
+            def keep(chunk: LogChunk | None) -> None:
                 printer.write(chunk)
                 if chunk:
                     with (folder / f"{chunk.stream}.log").open("ab" if chunk.offset else "wb") as file:
                         file.write(chunk.data)
 
-            client.logs(cluster, job.id, save, follow=False)
+            client.logs(cluster, job_id, keep, follow=False)
             printer.close()
     except OSError as error:
         raise SkyfleetError(f"Cannot write to {folder}: {error.strerror}.") from error
@@ -82,6 +87,7 @@ class LogPrinter:
             self._release(stream, len(held.data))
         if self._open_line:
             self._sink.write(b"\n")
+        self._held, self._open_line = {}, None
         self._sink.flush()
 
     def _take(self, chunk: LogChunk) -> None:

@@ -76,10 +76,22 @@ def check(layer: Layer) -> Iterator[tuple[KeyPath, str]]:
                     (section, key),
                     f"unknown key, which is ignored; {suggest(key, known, 'the keys here are')}",
                 )
+    log_retention_hours(layer)
     for workspace, settings in layer.get("workspaces", {}).items():
         _require(settings, dict, ("workspaces", workspace))
         for cloud in settings.keys() & set(CLOUDS):
             yield from _check_provider(cloud, settings[cloud], ("workspaces", workspace, cloud))
+
+
+def log_retention_hours(layer: Layer) -> float:
+    """How long a managed job's logs are kept after its end; for ever if negative."""
+    at = ("jobs", "controller", "task_logs_gc_retention_hours")
+    section = layer.get("jobs", {}).get("controller", {})
+    _require(section, dict, at[:2])
+    hours = str(section.get(at[2], 168))
+    if not re.fullmatch(r"-?[0-9]{1,6}(\.[0-9]+)?", hours):
+        raise KeyedError(at, "must be a number of hours, or -1 for ever")
+    return float(hours)
 
 
 def for_clients(layer: Layer) -> tuple[Layer, list[KeyPath]]:

@@ -34,6 +34,10 @@ class Node(BaseModel, frozen=True):
     gpus: tuple[str, ...] = ()
     # It was not stopped from outside, so its autostop fired.
     powered_itself_off: bool = False
+    # The provider has taken the order, and has no room for this node yet.
+    awaits_capacity: bool = False
+    # It ended because its processes passed its memory limit.
+    out_of_memory: bool = False
     # What it waits for, or what became of it, in plain words.
     detail: str = ""
 

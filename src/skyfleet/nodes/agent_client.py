@@ -1,7 +1,7 @@
 """Calls a cluster's head agent through the status-refresher that owns its line."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 from uuid import UUID
 
@@ -63,6 +63,9 @@ class AgentClient:
 
     def set_hooks(self, hooks: pb.Hooks) -> None:
         self._call("SetHooks", hooks)
+
+    def set_peers(self, addresses: Mapping[str, str]) -> None:
+        self._call("SetPeers", pb.PeerAddresses(by_name=addresses))
 
     def run_hooks(self, event: str, command_id: UUID) -> pb.HookOutcome:
         """Starts them once. Call it again until they have finished."""

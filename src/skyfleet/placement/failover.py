@@ -49,3 +49,14 @@ def in_trying_order(
         else:
             yield choice
     yield from doubtful
+
+
+def after_a_loss(choices: Iterable[Choice], lost_from: Offer, strategy: str) -> Iterable[Choice]:
+    """FAILOVER tries the same region first, and EAGER_NEXT_REGION tries it last."""
+    later = []
+    for choice in choices:
+        if choice.offer.is_beside(lost_from) == (strategy == "FAILOVER"):
+            yield choice
+        else:
+            later.append(choice)
+    yield from later

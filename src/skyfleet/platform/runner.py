@@ -16,6 +16,7 @@ from skyfleet.platform.workflow import (
     Again,
     BackTo,
     Done,
+    HandOver,
     Outcome,
     Step,
     SupersededError,
@@ -39,11 +40,13 @@ class Runner:
     def __init__(
         self,
         runtime: Runtime,
+        queue: str,
         workflows: Mapping[RequestKind, Workflow],
         locks: Locks,
         on_scheduled: Callable[[], None],
     ) -> None:
         self._runtime = runtime
+        self._queue = queue
         self._workflows = workflows
         self._locks = locks
         self._on_scheduled = on_scheduled
@@ -69,10 +72,8 @@ class Runner:
             cluster_id = session.scalar(select(Command.cluster_id).filter_by(id=command_id))
             cluster = clusters.lock(session, cluster_id) if cluster_id else None
             command = commands.lock(session, command_id)
-            if command.cluster_id != cluster_id or commands.due_head_of(session, lane) != (
-                command.queue,
-                command_id,
-            ):
+            is_its_turn = commands.due_head_of(session, lane) == (self._queue, command_id)
+            if command.cluster_id != cluster_id or not is_its_turn:
                 return None
             command.claim += 1
             command.status = RequestStatus.RUNNING
@@ -131,6 +132,8 @@ class Runner:
         elif isinstance(outcome, BackTo):
             command.step, command.tries = outcome.step.__name__, 0
             _wait(transaction, outcome.seconds, command.due_at)
+        elif isinstance(outcome, HandOver):
+            command.queue, command.step, command.status = outcome.queue, None, RequestStatus.WAITING
         elif outcome is None and following:
             command.step, command.tries = following[0].__name__, 0
         elif command.outcome:

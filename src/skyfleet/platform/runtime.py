@@ -26,6 +26,7 @@ from skyfleet.platform.sealing import Sealer
 from skyfleet.platform.settings import Settings, load_settings
 from skyfleet.store import database
 from skyfleet.store.tables import Deployment
+from skyfleet.store.wakes import JOBS_CONTROLLER
 
 ADVANCE_TASK = "skyfleet.advance"
 WAKEUP_CHANNEL = "skyfleet:wakeups"
@@ -95,6 +96,8 @@ class Runtime:
         try:
             for queue, command_id in signals.commands:
                 self.celery.send_task(ADVANCE_TASK, args=[str(command_id)], queue=queue, ignore_result=True)
+            for task, subject_id in signals.wakes:
+                self.celery.send_task(task, args=[str(subject_id)], queue=JOBS_CONTROLLER, ignore_result=True)
             if signals.topics:
                 self.redis.publish(WAKEUP_CHANNEL, " ".join(signals.topics))
         except (redis.RedisError, kombu.exceptions.OperationalError) as error:

@@ -31,6 +31,9 @@ class Settings(BaseSettings):
     catalog_dir: Path | None = None
     catalog_url: str | None = None
 
+    # One person's fleet, where a task may run a command on the server's machine.
+    is_standalone: bool = False
+
     api_host: str = "127.0.0.1"
     api_port: int = 46580
     # A listening socket to serve instead, so that callers queue while the API restarts.
@@ -48,6 +51,8 @@ class Settings(BaseSettings):
     # How long a provider's lack of capacity or quota sends other launches elsewhere first.
     shortage_seconds: float = Field(600, ge=0)
     retry_until_up_seconds: float = Field(10, gt=0)
+    # How often to look for managed jobs whose logs are past their retention.
+    expiry_seconds: float = Field(60, gt=0)
     autostop_patience_seconds: float = 60
     unacknowledged_grace_seconds: float = 24 * 3600
 

@@ -30,7 +30,7 @@ def run_worker(runtime: Runtime, queue: str, workflows: Mapping[RequestKind, Wor
     """Returns on SIGTERM, once the steps in hand have ended."""
     locks = Locks(runtime.redis, runtime.settings.lease_seconds)
     rescheduled = threading.Event()
-    runner = Runner(runtime, workflows, locks, rescheduled.set)
+    runner = Runner(runtime, queue, workflows, locks, rescheduled.set)
 
     @runtime.celery.task(name=ADVANCE_TASK)
     def advance(command_id: str) -> None:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 from sqlalchemy.orm import Session
 
-from skyfleet.errors import ConflictError
+from skyfleet.errors import ClusterNotUpError
 from skyfleet.platform.runtime import Runtime
 from skyfleet.schemas.requests import Result
 from skyfleet.store import clusters, commands
@@ -40,11 +40,18 @@ class BackTo:
 
 
 @dataclass(frozen=True)
+class HandOver:
+    """Another service goes on, from the first of its own steps for this kind of command."""
+
+    queue: str
+
+
+@dataclass(frozen=True)
 class Done:
     result: Result = field(default_factory=Result)
 
 
-Outcome = Again | BackTo | Done | None
+Outcome = Again | BackTo | HandOver | Done | None
 Step = Callable[["Work"], Outcome]
 
 
@@ -69,7 +76,7 @@ class Transaction:
     def cluster(self) -> Cluster:
         if self.bound_cluster is None or self.bound_cluster.ended_at:
             reason = f": {self.bound_cluster.status_reason}" if self.bound_cluster else ""
-            raise ConflictError(f"Cluster {self.command.cluster_name} is gone{reason}.")
+            raise ClusterNotUpError(f"Cluster {self.command.cluster_name} is gone{reason}.")
         return self.bound_cluster
 
     def bind(self, cluster: Cluster) -> None:

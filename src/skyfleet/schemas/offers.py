@@ -33,6 +33,9 @@ class Offer(Reply):
     def gpus(self) -> str:
         return ", ".join(f"{name}:{format_number(count)}" for name, count in self.accelerators.items())
 
+    def is_beside(self, other: "Offer") -> bool:
+        return (self.cloud, self.region) == (other.cloud, other.region)
+
     def describe(self, num_nodes: int) -> str:
         memory = round(self.memory, 1 if self.memory >= 1 else 2)
         sizes = f"cpus={format_number(self.cpus)}, mem={format_number(memory)}"

@@ -3,10 +3,10 @@
 import json
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Self
 from uuid import UUID
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from skyfleet.config import keys
 from skyfleet.schemas.clusters import EndCause
@@ -14,11 +14,13 @@ from skyfleet.schemas.common import Reply
 from skyfleet.schemas.jobs import JobId
 from skyfleet.schemas.offers import CatalogAge, Host, Offer, Placement, ProviderCheck
 from skyfleet.schemas.uploads import MAX_ARCHIVES, Digest, Mount
-from skyfleet.task.fields import Model, Text, storable
-from skyfleet.task.model import TaskSpec
+from skyfleet.task import graph, sweeps
+from skyfleet.task.fields import Count, Model, Script, TaskName, Text, storable
+from skyfleet.task.model import TaskSpec, TimeLimit
 from skyfleet.task.overrides import Hook
 from skyfleet.task.resources import Autostop
 from skyfleet.task.storage import WORKDIR, MountPath
+from skyfleet.task.units import MAX_SECONDS
 
 
 class RequestKind(StrEnum):
@@ -37,6 +39,12 @@ class RequestKind(StrEnum):
     LABEL_GPUS = "label-gpus"
     # Filed by the fleet when a cluster has been idle for as long as its autostop says.
     IDLE = "idle"
+    JOBS_LAUNCH = "jobs/launch"
+    JOBS_CANCEL = "jobs/cancel"
+    JOBS_RETRY = "jobs/retry"
+    # Filed by the jobs controller: to tell a group's task of its peers, and to run an `event_callback`.
+    JOIN = "join"
+    CALLBACK = "callback"
 
 
 class RequestStatus(StrEnum):
@@ -80,15 +88,77 @@ class ExecRequest(TaskRequest):
         return [] if self.workdir is None else [Mount(path=WORKDIR, archives=self.workdir)]
 
 
-class LaunchRequest(ExecRequest):
+class WholeTask(ExecRequest):
     file_mounts: list[Mount] = Field([], max_length=1000)
-    no_setup: bool = False
-    fast: bool = Field(False, description="Skip setup and file mounts if the cluster is already up.")
-    retry_until_up: bool = False
     hooks: list[Hook] = Field([], max_length=32, description="They replace the cluster's.")
 
     def mounts(self) -> list[Mount]:
         return super().mounts() + self.file_mounts
+
+
+class LaunchRequest(WholeTask):
+    no_setup: bool = False
+    fast: bool = Field(False, description="Skip setup and file mounts if the cluster is already up.")
+    retry_until_up: bool = False
+
+
+class JobTask(WholeTask):
+    depends_on: list[Count] = Field([], max_length=graph.MAX_TASKS, description="Positions in `tasks`.")
+    max_duration: TimeLimit | None = None
+    max_wait: TimeLimit | None = None
+    event_callback: Script | None = None
+    is_primary: bool = Field(True, description="In a group, the others are ended once the primary ones have.")
+    termination_delay: int = Field(0, ge=0, le=MAX_SECONDS)
+
+
+class JobsLaunchRequest(Model):
+    name: TaskName
+    tasks: list[JobTask] = Field(min_length=1, max_length=graph.MAX_TASKS)
+    is_group: bool = Field(False, description="Its tasks are admitted and started together.")
+    inter_connection: bool = Field(True, description="A group's nodes can resolve TASK-NODE.NAME.")
+    matrix: sweeps.Matrix = {}
+    num_jobs: int = Field(1, ge=1, description="For each combination of the matrix's values.")
+    max_parallel: sweeps.MaxParallel | None = None
+
+    @property
+    def size(self) -> int:
+        return sweeps.size(self.matrix, self.num_jobs)
+
+    @property
+    def task_names(self) -> list[str]:
+        several = len(self.tasks) > 1
+        return [each.task.name or self.name + f"-{n}" * several for n, each in enumerate(self.tasks)]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        sweeps.size(self.matrix, self.num_jobs)
+        edges = [each.depends_on for each in self.tasks]
+        if any(earlier >= len(edges) or self.is_group for some in edges for earlier in some):
+            raise ValueError("depends_on must name positions in tasks, and cannot order a group")
+        if cycle := graph.cycle_in(self.task_names, edges):
+            raise ValueError(f"depends_on makes a cycle: {cycle}")
+        if not (any if self.is_group else all)(each.is_primary for each in self.tasks):
+            raise ValueError("a group needs a primary task, and only a group can have others")
+        if self.is_group and len(set(self.task_names)) < len(self.tasks):
+            raise ValueError("each task of a group needs a name of its own")
+        return self
+
+
+class JobSelection(Model):
+    """The jobs that any of its fields names."""
+
+    job_ids: list[JobId] = Field([], max_length=sweeps.MAX_JOBS)
+    sweep_id: JobId | None = None
+
+
+class JobsCancelRequest(JobSelection):
+    all: bool = Field(False, description="The caller's unfinished jobs.")
+    all_users: bool = False
+    task: Count | None = Field(None, description="Only the task at this position, of the one job.")
+
+
+class JobsRetryRequest(JobSelection):
+    cancelled: bool = Field(False, description="Those that were cancelled too, and not only the failed.")
 
 
 class StartRequest(Model):
@@ -153,6 +223,7 @@ class Result(Reply):
     hosts: list[Host] = []
     endpoints: dict[int, str] = Field({}, description="By port. The request's progress explains any lack.")
     cancelled_job_ids: list[int] = []
+    managed_job_ids: list[int] = Field([], description="Those that were submitted, cancelled or retried.")
     ended: list[EndedCluster] = []
     failures: list[RefreshFailure] = []
     orphans: list[str] = Field([], description="Machines with this deployment's tag and no record.")

@@ -4,7 +4,9 @@ from skyfleet import clouds, exceptions
 from skyfleet.clouds import AWS, GCP, OCI, SSH, Azure, Kubernetes, Lambda, Nebius, RunPod, Slurm
 from skyfleet.schemas.clusters import ClusterStatus
 from skyfleet.schemas.jobs import JobStatus
+from skyfleet.schemas.managed import ManagedJobStatus
 from skyfleet.schemas.offers import Offer
+from skyfleet.sdk import managed as jobs
 from skyfleet.sdk.clusters import StatusRefreshMode, autostop, down, endpoints, start, status, stop
 from skyfleet.sdk.jobs import cancel, download_logs, job_status, queue, tail_logs
 from skyfleet.sdk.market import check, list_accelerators, optimize
@@ -37,6 +39,7 @@ __all__ = [
     "JobStatus",
     "Kubernetes",
     "Lambda",
+    "ManagedJobStatus",
     "Nebius",
     "Offer",
     "OptimizeTarget",
@@ -65,6 +68,7 @@ __all__ = [
     "exec",
     "get",
     "job_status",
+    "jobs",
     "launch",
     "list_accelerators",
     "optimize",

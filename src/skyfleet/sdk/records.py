@@ -6,6 +6,7 @@ from typing import Any
 
 from skyfleet.schemas.clusters import Cluster, ClusterStatus
 from skyfleet.schemas.jobs import Job, JobStatus
+from skyfleet.schemas.managed import ManagedJob, ManagedJobStatus, ManagedTask
 from skyfleet.schemas.offers import Offer
 
 
@@ -86,6 +87,57 @@ class JobRecord(_Record):
     def of(cls, job: Job) -> "JobRecord":
         times = (job.submitted_at.timestamp(), _unix(job.started_at), _unix(job.ended_at))
         return cls(job.id, job.name, job.user, job.status, *times, job.exit_codes)
+
+
+@dataclass(frozen=True)
+class ManagedJobRecord(_Record):
+    """One task of a managed job."""
+
+    job_id: int
+    job_name: str
+    task_id: int
+    task_name: str
+    user_name: str
+    status: ManagedJobStatus
+    details: str | None
+    failure_reason: str | None
+    resources: str
+    infra: str | None
+    current_cluster_name: str | None
+    priority: int
+    labels: dict[str, str]
+    parameters: dict[str, str]
+    submitted_at: float
+    start_at: float | None
+    end_at: float | None
+    job_duration: float
+    recovery_count: int
+    cost: float
+
+    @classmethod
+    def of(cls, job: ManagedJob, task: ManagedTask) -> "ManagedJobRecord":
+        return cls(
+            job_id=job.id,
+            job_name=job.name,
+            task_id=task.index,
+            task_name=task.name,
+            user_name=job.user,
+            status=task.status if len(job.tasks) > 1 else job.status,
+            details=task.reason,
+            failure_reason=task.reason if task.status.is_failed() else None,
+            resources=task.resources,
+            infra=task.offer.infra if task.offer else None,
+            current_cluster_name=task.cluster,
+            priority=job.priority,
+            labels=job.labels,
+            parameters=job.parameters,
+            submitted_at=job.submitted_at.timestamp(),
+            start_at=_unix(task.started_at),
+            end_at=_unix(task.ended_at),
+            job_duration=task.run_seconds,
+            recovery_count=task.recoveries,
+            cost=task.cost,
+        )
 
 
 @dataclass(frozen=True)

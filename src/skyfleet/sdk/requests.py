@@ -36,7 +36,11 @@ class RequestId(str, Generic[Value]):
     @classmethod
     def answered(cls, value: Value) -> Self:
         """For a call that only reads. The server keeps no request, so only this process has the answer."""
-        request_id = cls(str(uuid.uuid4()), lambda _: value)
+        return cls.local(lambda _: value)
+
+    @classmethod
+    def local(cls, wait: Callable[[Say], Value]) -> Self:
+        request_id = cls(str(uuid.uuid4()), wait)
         _lately_answered.append(request_id)
         return request_id
 
@@ -144,6 +148,10 @@ def _revived(request_id: str) -> RequestId[Any]:
     def convert(result: Result) -> Any:
         if request.kind in (RequestKind.LAUNCH, RequestKind.EXEC):
             return result.job_id, handle_of(client, result)
+        if request.kind is RequestKind.JOBS_LAUNCH:
+            return result.managed_job_ids, None
+        if request.kind in (RequestKind.JOBS_CANCEL, RequestKind.JOBS_RETRY):
+            return result.managed_job_ids
         if request.kind is RequestKind.ENDPOINTS:
             return result.endpoints
         return handle_of(client, result) if request.kind is RequestKind.START else None

@@ -20,7 +20,7 @@ from skyfleet.sdk.tasks import Dag, Task
 from skyfleet.task import model
 from skyfleet.task.fields import ClusterName
 from skyfleet.task.launchable import check_launchable
-from skyfleet.task.resolve import Override
+from skyfleet.task.resolve import Override, Resolved
 from skyfleet.task.resources import WaitFor
 
 Submitted = tuple[int | None, ClusterHandle | None]
@@ -46,7 +46,7 @@ def launch(
     resize: bool = False,
 ) -> RequestId[Submitted]:
     """Returns once the files are uploaded. The result is the job's id and the cluster's handle."""
-    _refuse(
+    refuse(
         backend=backend,
         clone_disk_from=clone_disk_from,
         resize=resize,
@@ -56,13 +56,13 @@ def launch(
     single = with_autostop(_single(task), idle_minutes_to_autostop, down, wait_for)
     if dryrun:
         return _dry_run(single, name)
-    client, resolved, common = _prepare(single)
+    client, resolved, common = prepare(single.resolved)
     switches = {"no_setup": no_setup, "fast": fast, "retry_until_up": retry_until_up}
     hooks = resolved.config.hooks if resolved.config else []
     request = client.submit(
         RequestKind.LAUNCH,
         name,
-        LaunchRequest(**common, **_upload(client, resolved), **switches, hooks=hooks),
+        LaunchRequest(**common, **upload(client, resolved), **switches, hooks=hooks),
     )
     return RequestId.of(client, request, lambda result: (result.job_id, handle_of(client, result)))
 
@@ -71,19 +71,19 @@ def exec(
     task: Task | Dag, cluster_name: str, dryrun: bool = False, down: bool = False, backend: None = None
 ) -> RequestId[Submitted]:
     """Copies the workdir and submits `run`, on a cluster that is up."""
-    _refuse(backend=backend, down=down)
+    refuse(backend=backend, down=down)
     name = checked_name(cluster_name)
-    client, resolved, common = _prepare(_single(task), is_exec=True)
+    client, resolved, common = prepare(_single(task).resolved, is_exec=True)
     if dryrun:
         return RequestId.answered((None, None))
-    workdir = _upload(client, resolved.model_copy(update={"file_mounts": {}})).get("workdir")
+    workdir = upload(client, resolved.model_copy(update={"file_mounts": {}})).get("workdir")
     request = client.submit(RequestKind.EXEC, name, ExecRequest(**common, workdir=workdir))
     return RequestId.of(client, request, lambda result: (result.job_id, handle_of(client, result)))
 
 
-def plan(task: Task, cluster_name: str) -> RequestId[Result]:
+def plan(task: Resolved, cluster_name: str, **purpose: Any) -> RequestId[Result]:
     """Where a launch would go, and why not elsewhere."""
-    client, resolved, common = _prepare(task)
+    client, resolved, common = prepare(task, **purpose)
     request = client.submit(
         RequestKind.PLAN, cluster_name, PlanRequest(**common, mount_paths=list(resolved.file_mounts))
     )
@@ -123,15 +123,12 @@ def fresh_name() -> str:
 
 def _single(task: Task | Dag) -> Task:
     if isinstance(task, Dag) and len(task) != 1:
-        raise InvalidError(
-            "A cluster runs one task at a time. A Dag of several is a managed job, which cannot be run yet."
-        )
+        raise InvalidError("A cluster runs one task at a time. Launch a Dag of several with jobs.launch.")
     return task.tasks[0] if isinstance(task, Dag) else task
 
 
-def _prepare(task: Task, is_exec: bool = False) -> tuple[Client, model.Task, dict[str, Any]]:
-    resolved = task.resolved
-    for warning in [*resolved.warnings, *check_launchable(resolved, is_exec=is_exec)]:
+def prepare(resolved: Resolved, **purpose: Any) -> tuple[Client, model.Task, dict[str, Any]]:
+    for warning in [*resolved.warnings, *check_launchable(resolved, **purpose)]:
         connection.warn(str(warning))
     own_config = resolved.task.config.as_layer() if resolved.task.config else {}
     client = connection.connect(own_config)
@@ -139,7 +136,7 @@ def _prepare(task: Task, is_exec: bool = False) -> tuple[Client, model.Task, dic
     return client, resolved.task, {"task": resolved.task.spec(), "config": layers}
 
 
-def _upload(client: Client, task: model.Task) -> dict[str, Any]:
+def upload(client: Client, task: model.Task) -> dict[str, Any]:
     if not (task.workdir or task.file_mounts):
         return {}
     from skyfleet.client.uploading import upload_files  # noqa: PLC0415 - a bare command should not wait for it
@@ -148,7 +145,7 @@ def _upload(client: Client, task: model.Task) -> dict[str, Any]:
 
 
 def _dry_run(task: Task, name: str) -> RequestId[Submitted]:
-    planned = plan(task, name)
+    planned = plan(task.resolved, name)
 
     def wait(say: Say) -> Submitted:
         if offer := planned.wait(say).offer:
@@ -158,7 +155,7 @@ def _dry_run(task: Task, name: str) -> RequestId[Submitted]:
     return RequestId(planned, wait)
 
 
-def _refuse(**arguments: object) -> None:
+def refuse(**arguments: object) -> None:
     for name, value in arguments.items():
         if value:
             raise InvalidError(f"The argument {name} is not supported here.")

@@ -12,7 +12,7 @@ from pydantic import SecretStr
 from skyfleet.errors import InvalidError
 from skyfleet.sdk.resources import Resources, Storage, alternatives_of, plain, section_of
 from skyfleet.task.document import Document, parse_documents, read_documents
-from skyfleet.task.groups import resolve_group
+from skyfleet.task.groups import Group, Header, dependencies, resolve_group, with_tasks_sweep
 from skyfleet.task.problems import TaskError
 from skyfleet.task.resolve import Override, Resolved, resolve
 
@@ -123,9 +123,7 @@ class Task:
     ) -> Self:
         if len(documents) != 1:
             resolve_group(documents, name=name)  # its own mistakes come first
-            message = (
-                "is a pipeline or a job group. Those are managed jobs, which cannot be run yet; keep one task"
-            )
+            message = "is a pipeline or a job group; use 'skyfleet jobs launch', or Dag.from_yaml"
             raise TaskError([documents[1].problem((), message)])
         task = cls.__new__(cls)
         task._start(documents[0], overrides)
@@ -237,6 +235,7 @@ class Dag:
         self.name = name
         self.tasks: list[Task] = []
         self._edges: set[tuple[Task, Task]] = set()
+        self._header = Header()
         self._tokens: list[Token[Dag | None]] = []
 
     @classmethod
@@ -246,9 +245,23 @@ class Dag:
         with cls(group.header.name) as dag:
             for resolved in group.tasks:
                 Task.from_documents([resolved.places.document], str(yaml_path)).name = resolved.task.name
-        if group.header.execution == "serial":
-            dag._edges = set(zip(dag.tasks, dag.tasks[1:], strict=False))
+        dag._header = group.header
+        for later, earlier in zip(dag.tasks, group.depends_on, strict=True):
+            dag._edges |= {(dag.tasks[index], later) for index in earlier}
         return dag
+
+    def as_group(self) -> Group:
+        tasks = [task.resolved for task in self.tasks]
+        is_explicit = any(resolved.task.depends_on for resolved in tasks)
+        named = (
+            dependencies(tasks, self._header.execution == "parallel") if is_explicit else [[] for _ in tasks]
+        )
+        depends_on = [
+            sorted({*own, *(self.tasks.index(earlier) for earlier, later in self._edges if later is task)})
+            for task, own in zip(self.tasks, named, strict=True)
+        ]
+        header = self._header.model_copy(update={"name": self.name})
+        return Group(with_tasks_sweep(header, tasks), tasks, [], depends_on)
 
     def add(self, task: Task) -> None:
         if task not in self.tasks:

@@ -65,6 +65,7 @@ def _start_engines(home: Home, engines: Engines, children: Children) -> dict[str
         "SKYFLEET_REDIS_URL": redis_server.url(redis_port, credentials.redis_password),
         "SKYFLEET_ENCRYPTION_KEYS": credentials.encryption_key,
         "SKYFLEET_CONFIG_FILES": os.pathsep.join(map(str, home.server_configs())),
+        "SKYFLEET_IS_STANDALONE": "true",
         "SKYFLEET_BLOB_FOLDER": str(home.folder("blobs")),
     }
     accounts = ["--local-nodes", str(home.folder("nodes"))]

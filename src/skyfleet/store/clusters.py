@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from uuid import UUID
 
-from sqlalchemy import Select, func, select, update
+from sqlalchemy import ColumnElement, Select, func, select, update
 from sqlalchemy.orm import Session
 
 from skyfleet.errors import ClusterDoesNotExist
@@ -13,9 +13,9 @@ from skyfleet.lifecycle.reports import Node, NodeState, with_last_words
 from skyfleet.lifecycle.status import Status, derive_status
 from skyfleet.schemas.clusters import ClusterStatus, EndCause
 from skyfleet.schemas.jobs import JobStatus
-from skyfleet.store import commands, jobs
+from skyfleet.store import commands, jobs, wakes
 from skyfleet.store.database import next_epoch, now, signals
-from skyfleet.store.tables import Attempt, Cluster, ClusterEvent
+from skyfleet.store.tables import Attempt, Cluster, ClusterEvent, ManagedJob
 
 LINES_TOPIC = "lines"
 
@@ -23,6 +23,18 @@ LINES_TOPIC = "lines"
 def live_in(workspace_id: UUID, owner_id: UUID | None = None) -> Select[Cluster]:
     query = select(Cluster).where(Cluster.workspace_id == workspace_id, Cluster.ended_at.is_(None))
     return query.where(Cluster.owner_id == owner_id) if owner_id else query
+
+
+def is_listed(names: Sequence[str]) -> ColumnElement[bool]:
+    """A managed job's cluster is found only by its full name."""
+    return Cluster.managed_job_id.is_(None) | Cluster.name.in_(names)
+
+
+def managing_job(session: Session, workspace_id: UUID, name: str) -> int | None:
+    query = (
+        live_in(workspace_id).filter_by(name=name).join(ManagedJob, ManagedJob.id == Cluster.managed_job_id)
+    )
+    return session.scalar(query.with_only_columns(ManagedJob.number))
 
 
 def live_id(session: Session, workspace_id: UUID, name: str) -> UUID | None:
@@ -59,7 +71,10 @@ def record_nodes(
     session: Session, cluster: Cluster, nodes: Sequence[Node], seen_at: datetime | None = None
 ) -> None:
     cluster.nodes_seen_at = seen_at or now(session)
-    before, cluster.nodes = _as_members(cluster.nodes), with_last_words(nodes, cluster.nodes)
+    earlier, cluster.nodes = cluster.nodes, with_last_words(nodes, cluster.nodes)
+    if cluster.nodes != earlier:
+        wakes.job_of(session, cluster)
+    before = _as_members(earlier)
     if (after := _as_members(cluster.nodes)) == before:
         return
     if head_of(after) != head_of(before):
@@ -104,7 +119,7 @@ def end(session: Session, cluster: Cluster, cause: EndCause, reason: str | None)
         return
     finish_attempt(session, cluster)
     cluster.ended_at, cluster.end_cause, cluster.activity = now(session), cause, None
-    cluster.end_unreported = cause in (EndCause.AUTODOWN, EndCause.VANISHED)
+    cluster.end_unreported = cause in (EndCause.AUTODOWN, EndCause.VANISHED) and not cluster.managed_job_id
     cluster.needs_line = False
     drop_line(session, cluster)
     _set_status(session, cluster, Status(ClusterStatus.TERMINATED, reason))
@@ -129,7 +144,15 @@ def add_event(session: Session, cluster: Cluster, message: str | None) -> None:
     )
 
 
+def why_not_terminated(session: Session, cluster: Cluster) -> str | None:
+    latest = select(ClusterEvent.message).filter_by(cluster_id=cluster.id).order_by(ClusterEvent.seq.desc())
+    message = session.scalar(latest.limit(1))
+    return None if message == cluster.status_reason else f"cluster {cluster.name}: {message}"
+
+
 def _set_status(session: Session, cluster: Cluster, derived: Status) -> None:
     if (derived.status, derived.reason) != (cluster.status, cluster.status_reason):
         cluster.status, cluster.status_reason = derived.status, derived.reason
         add_event(session, cluster, derived.reason)
+        if cluster.activity is None:
+            wakes.job_of(session, cluster)

@@ -14,6 +14,7 @@ from sqlalchemy.orm import Session, aliased
 
 from skyfleet.errors import InvalidError, NotFoundError
 from skyfleet.schemas.requests import RequestKind, RequestStatus, Result
+from skyfleet.store import wakes
 from skyfleet.store.database import now, signals
 from skyfleet.store.tables import Command, CommandMessage
 
@@ -24,7 +25,15 @@ STATUS_REFRESHER = "status-refresher"
 _OWN_LANE = (
     *(RequestKind.PLAN, RequestKind.CANCEL, RequestKind.REFRESH, RequestKind.CHECK),
     *(RequestKind.ENDPOINTS, RequestKind.HOSTS, RequestKind.LABEL_GPUS),
+    *(RequestKind.JOBS_LAUNCH, RequestKind.JOBS_CANCEL, RequestKind.JOBS_RETRY),
 )
+_QUEUES = {
+    RequestKind.REFRESH: STATUS_REFRESHER,
+    **dict.fromkeys(
+        [RequestKind.JOBS_CANCEL, RequestKind.JOBS_RETRY, RequestKind.CALLBACK], wakes.JOBS_CONTROLLER
+    ),
+}
+_CANCELLED_BY_DOWN = (RequestKind.LAUNCH, RequestKind.START, RequestKind.EXEC, RequestKind.JOIN)
 
 _unfinished = Command.finished_at.is_(None)
 
@@ -55,7 +64,7 @@ def file(
     lane = str(command_id) if kind in _OWN_LANE else lane_of(tenancy["workspace_id"], cluster_name)
     # Held to the commit, so that a lane's order by `seq` is the order in which its rows appear.
     session.execute(select(func.pg_advisory_xact_lock(func.hashtextextended(lane, 0))))
-    queue = STATUS_REFRESHER if kind is RequestKind.REFRESH else PROVISIONER
+    queue = _QUEUES.get(kind, PROVISIONER)
     values = {
         "id": command_id,
         "kind": kind,
@@ -68,6 +77,9 @@ def file(
     command = session.scalar(statement.returning(Command))
     if command:
         signals(session).commands.add((queue, command_id))
+    if command and kind is RequestKind.DOWN:
+        for earlier in unfinished_in(session, lane, _CANCELLED_BY_DOWN):
+            cancel(session, earlier)
     return command
 
 
@@ -168,4 +180,5 @@ def finish(session: Session, command: Command, status: RequestStatus, result: Re
     command.result = result
     command.finished_at = now(session)
     command.sealed_secrets = None
+    wakes.job_of(session, command)
     signals(session).topics.add(topic(command.id))

@@ -43,6 +43,8 @@ class Signals:
     """Sent after the commit. They only make things prompt: each has a periodic pass as its net."""
 
     commands: set[tuple[str, UUID]] = field(default_factory=set)
+    # A Celery task of the jobs controller's, and its subject.
+    wakes: set[tuple[str, UUID]] = field(default_factory=set)
     topics: set[str] = field(default_factory=set)
 
 

@@ -134,7 +134,9 @@ class _Loader(yaml.SafeLoader):
         if path[:1] in (("envs",), ("secrets",)):
             self._altered.append(path)
             return value  # as SkyPilot does, since scripts may count on it
-        is_switch = isinstance(value, bool) and "labels" not in path and path[-1:] != ("name",)
+        is_switch = (
+            isinstance(value, bool) and {"labels", "matrix"}.isdisjoint(path) and path[-1:] != ("name",)
+        )
         return value if is_switch or not _FOREIGN.isdisjoint(path) else written
 
     def _mapping(self, node: yaml.MappingNode, path: KeyPath, lines: dict[KeyPath, int], depth: int) -> Any:

@@ -1,20 +1,24 @@
-"""Files of several tasks: pipelines, and job groups."""
+"""Files of several tasks: pipelines, graphs and job groups."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
-from skyfleet.task import units
+from skyfleet.task import graph, units
 from skyfleet.task.document import Document
 from skyfleet.task.explain import explain
-from skyfleet.task.fields import Model, TaskName, Word, any_case, spelled
+from skyfleet.task.fields import Model, TaskName, Word, any_case, spelled, suggest
 from skyfleet.task.problems import Problem, TaskError
 from skyfleet.task.resolve import Override, Resolved, resolve
+from skyfleet.task.sweeps import Matrix, MaxParallel
 
-Delay = Annotated[int, spelled(units.parse_seconds)]
+_OF_THE_WHOLE = ("matrix", "max_parallel")
+_FOR_EVERY_TASK = ("envs", "secrets", "workdir", "max_duration", "max_wait")
+
+Delay = Annotated[int, Field(le=units.MAX_SECONDS), spelled(units.parse_seconds)]
 
 
 class Header(Model):
@@ -28,6 +32,8 @@ class Header(Model):
         spelled(lambda v: v if isinstance(v, dict) else {"default": v}, int | str | dict[str, int | str]),
     ] = {}
     inter_connection: bool | None = None
+    matrix: Matrix = {}
+    max_parallel: MaxParallel | None = None
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,8 @@ class Group:
     header: Header
     tasks: list[Resolved]
     warnings: list[Problem]
+    # For each task, the positions of those that it waits for.
+    depends_on: list[list[int]]
 
 
 def resolve_group(documents: Sequence[Document], overrides: Sequence[Override] = (), *, name: str) -> Group:
@@ -49,8 +57,14 @@ def resolve_group(documents: Sequence[Document], overrides: Sequence[Override] =
     bodies = documents[has_header:]
     if not bodies:
         raise TaskError([Problem(first.name, (), "has a header and no task; add each after a line of ---")])
-    if has_header or len(bodies) > 1:
-        shared = [override for override in overrides if override.key[0] in ("envs", "secrets", "workdir")]
+    if len(bodies) > graph.MAX_TASKS:
+        raise TaskError([Problem(first.name, (), f"has more than {graph.MAX_TASKS} tasks")])
+    if len(bodies) > 1:
+        shared = [
+            override
+            for override in overrides
+            if override.key[0] in _FOR_EVERY_TASK or override.key[-1] in ("priority", "job_recovery")
+        ]
         dropped = dict.fromkeys(override.source for override in overrides if override not in shared)
         warnings += [Problem(flag, (), "is ignored for a file of several tasks") for flag in dropped]
         overrides = shared
@@ -66,17 +80,53 @@ def resolve_group(documents: Sequence[Document], overrides: Sequence[Override] =
     for index, resolved in enumerate(tasks):
         if header.name and resolved.task.name is None:
             resolved.task.name = f"{header.name}-{index}" if len(tasks) > 1 else header.name
-    return Group(header, tasks, warnings + [warning for resolved in tasks for warning in resolved.warnings])
+    if len(tasks) > 1 and (own := next((r for r in tasks if r.task.matrix or r.task.max_parallel), None)):
+        key = "matrix" if own.task.matrix else "max_parallel"
+        raise TaskError([own.problem((key,), "is about the whole job, so it belongs in the header")])
+    header = with_tasks_sweep(header, tasks)
+    warnings += [warning for resolved in tasks for warning in resolved.warnings]
+    return Group(header, tasks, warnings, dependencies(tasks, is_group=header.execution == "parallel"))
+
+
+def with_tasks_sweep(header: Header, tasks: Sequence[Resolved]) -> Header:
+    """A lone task may hold what is otherwise the header's."""
+    own = {key: value for one in tasks for key in _OF_THE_WHOLE if (value := getattr(one.task, key))}
+    return header.model_copy(update=own)
+
+
+def dependencies(tasks: Sequence[Resolved], is_group: bool) -> list[list[int]]:
+    """Each task follows the one above it, unless any has `depends_on`: then only that counts."""
+    explicit = [resolved for resolved in tasks if resolved.task.depends_on is not None]
+    if not explicit:
+        return [[index - 1] if index and not is_group else [] for index in range(len(tasks))]
+    if is_group:
+        raise TaskError(
+            [explicit[0].problem(("depends_on",), "cannot order a job group, which starts as one")]
+        )
+    names = [resolved.task.name or f"task {index}" for index, resolved in enumerate(tasks)]
+    for resolved in explicit:
+        for name in resolved.task.depends_on or ():
+            if names.count(name) != 1:
+                absent = f"there is no task {name}; {suggest(name, names, 'the tasks are')}"
+                message = f"several tasks are named {name}" if name in names else absent
+                raise TaskError([resolved.problem(("depends_on",), message)])
+    found = [sorted({names.index(name) for name in resolved.task.depends_on or ()}) for resolved in tasks]
+    if cycle := graph.cycle_in(names, found):
+        first = tasks[names.index(cycle.partition(" needs ")[0])]
+        raise TaskError([first.problem(("depends_on",), f"makes a cycle: {cycle}")])
+    return found
 
 
 def _is_header(data: Any, alone: bool) -> bool:
-    return isinstance(data, dict) and ("execution" in data or (data.keys() == {"name"} and not alone))
+    if not isinstance(data, dict):
+        return False
+    return "execution" in data or (bool(data) and data.keys() <= {"name", *_OF_THE_WHOLE} and not alone)
 
 
 def _header(document: Document, warnings: list[Problem]) -> Header:
     data = {key: value for key, value in document.data.items() if value is not None}
     is_group = str(data.get("execution")).lower() == "parallel"
-    for key in data.keys() - (Header.model_fields if is_group else {"name", "execution"}):
+    for key in data.keys() - (Header.model_fields if is_group else {"name", "execution", *_OF_THE_WHOLE}):
         if not is_group and str(data.get("execution")).lower() == "serial":
             message = "does not belong in a pipeline's header; start the first task after a line of ---"
             raise TaskError([document.problem((key,), message)])

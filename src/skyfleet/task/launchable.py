@@ -1,6 +1,6 @@
 """What a valid task still needs before it can be launched from this machine."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from skyfleet.task.model import Task
@@ -8,23 +8,45 @@ from skyfleet.task.problems import KeyPath, Problem, TaskError
 from skyfleet.task.resolve import Resolved
 from skyfleet.task.spellings import Notice
 from skyfleet.task.storage import scheme_of
+from skyfleet.task.substitution import mentions
 
 _NOT_YET = "is understood, but cannot be run yet; remove it to launch this task"
 
 
-def check_launchable(resolved: Resolved, *, is_exec: bool = False) -> list[Problem]:
+def check_launchable(
+    resolved: Resolved, *, is_exec: bool = False, is_managed: bool = False, swept: Collection[str] = ()
+) -> list[Problem]:
     """Raises TaskError, or returns warnings. Paths are relative to the current folder, not the file's."""
     task = resolved.task
-    refusals = [*_missing_values(task), *_not_yet(task, is_exec), *_missing_paths(task, is_exec)]
+    refusals = [
+        *_missing_values(task, swept),
+        *_unsweepable(resolved, swept),
+        *_not_yet(task, is_exec),
+        *_missing_paths(task, is_exec),
+    ]
+    refusals += [
+        ((key,), "is for managed jobs; use 'skyfleet jobs launch'")
+        for key in ("matrix", "max_duration", "depends_on")
+        if getattr(task, key) and not is_managed
+    ]
     if refusals:
         raise TaskError([resolved.problem(*notice) for notice in refusals])
-    return [resolved.problem(*notice) for notice in _ignored(task, is_exec)]
+    ignored = _ignored_in_a_managed_job(task) if is_managed else _ignored(task, is_exec)
+    return [resolved.problem(*notice) for notice in ignored]
 
 
-def _missing_values(task: Task) -> Iterator[Notice]:
+def _unsweepable(resolved: Resolved, swept: Collection[str]) -> Iterator[Notice]:
+    for name in resolved.task.secrets.keys() & set(swept):
+        yield ("secrets", name), "is in the matrix too, whose values are shown; keep one"
+    for section, written in resolved.unfilled.items():
+        if mentions(repr(written), swept):
+            yield (section,), "is the same for every job of a sweep, so it cannot use the matrix's variables"
+
+
+def _missing_values(task: Task, swept: Collection[str]) -> Iterator[Notice]:
     for flag, values in (("env", task.envs), ("secret", task.secrets)):
         for name, value in values.items():
-            if value is None:
+            if value is None and name not in swept:
                 yield (f"{flag}s", name), f"has no value; pass --{flag} {name}=VALUE"
 
 
@@ -68,8 +90,17 @@ def _ignored(task: Task, is_exec: bool) -> Iterator[Notice]:
     if is_exec and task.config and task.config.hooks:
         yield ("config", "hooks"), "is ignored by exec; use launch to set a cluster's hooks"
     for_managed_jobs = "is for managed jobs, and has no effect on a cluster's job"
-    if task.event_callback:
-        yield ("event_callback",), for_managed_jobs
+    for key in ("event_callback", "max_wait", "max_parallel"):
+        if getattr(task, key):
+            yield (key,), for_managed_jobs
     changed = {key for candidate in task.resources.candidates for key in candidate.changed()}
     for key in sorted(changed & {"job_recovery", "priority", "priority_class"}):
         yield ("resources", key), for_managed_jobs
+
+
+def _ignored_in_a_managed_job(task: Task) -> Iterator[Notice]:
+    first = task.resources.candidates[0]
+    if first.autostop:
+        yield ("resources", "autostop"), "has no effect on a managed job, whose cluster ends with it"
+    if first.priority_class:
+        yield ("resources", "priority_class"), "has no effect; order jobs with priority"

@@ -15,12 +15,25 @@ from pydantic import (
     model_validator,
 )
 
-from skyfleet.task.fields import Count, Model, Script, Secret, TaskName, Text, VariableName, Word, spelled
+from skyfleet.task import units
+from skyfleet.task.fields import (
+    Count,
+    Model,
+    Script,
+    Secret,
+    TaskName,
+    Text,
+    VariableName,
+    Word,
+    as_list,
+    spelled,
+)
 from skyfleet.task.overrides import TaskConfig
 from skyfleet.task.problems import KeyedError
 from skyfleet.task.resources import ResourceChoices
 from skyfleet.task.service import Pool, Service
 from skyfleet.task.storage import WORKDIR, MountPath, Source, Storage, VolumeMount, VolumePath, mount_path
+from skyfleet.task.sweeps import Matrix, MaxParallel
 
 MAX_NODES = 1024
 REVEAL_SECRETS = {"reveal_secrets": True}
@@ -33,6 +46,8 @@ _BY_SHAPE = Discriminator(lambda value: "[section]" if isinstance(value, dict | 
 Transfer = Annotated[
     dict[Text, Annotated[float, Field(ge=0)]], Field(max_length=1, description="A URI, and its GB.")
 ]
+
+TimeLimit = Annotated[int, Field(ge=1, le=units.MAX_SECONDS), spelled(units.parse_seconds, int | str)]
 
 
 class GitSource(Model):
@@ -104,6 +119,13 @@ class Task(_Common):
     config: TaskConfig | None = None
     event_callback: Script | None = None
     api_server_access: bool = True
+    depends_on: Annotated[list[Word], spelled(as_list, str | list[str])] | None = Field(
+        None, description="The names of the tasks in this file that must succeed first."
+    )
+    max_duration: TimeLimit | None = Field(None, description="How long a managed job's task may run in all.")
+    max_wait: TimeLimit | None = Field(None, description="How long it may wait for machines at a stretch.")
+    matrix: Matrix = {}
+    max_parallel: MaxParallel | None = None
 
     @field_validator("file_mounts", mode="wrap")
     @classmethod

@@ -28,6 +28,7 @@ _FREE_FORM = (
     "pod_config",
     "any_of",
     "ordered",
+    "matrix",
 )
 MAX_PROBLEMS = 30
 

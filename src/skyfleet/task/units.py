@@ -5,6 +5,7 @@ import math
 import re
 from dataclasses import dataclass
 
+MAX_SECONDS = 10 * 365 * 24 * 3600
 MAX_PORT = 65535
 
 _NUMBER = r"((?:\d{1,20}(?:\.\d{0,30})?|\.\d{1,30})(?:e-\d{1,3})?)"

@@ -24,12 +24,11 @@ def list_clusters(
     cursor: Cursor = None,
     limit: Limit = 100,
 ) -> Page[Cluster]:
-    """Those that have not been terminated, newest first."""
+    """Those that have not been terminated, newest first. A managed job's is listed only by its full name."""
     query = clusters.live_in(caller.workspace_id, None if all_users else caller.user_id)
+    query = query.where(might_match(tables.Cluster.name, name), clusters.is_listed(name))
     with runtime.transaction() as session:
-        rows, more = page(
-            session, query.where(might_match(tables.Cluster.name, name)), tables.Cluster.seq, cursor, limit
-        )
+        rows, more = page(session, query, tables.Cluster.seq, cursor, limit)
     return Page[Cluster](
         items=[views.cluster(row) for row in rows if matches(row.name, name)], next_cursor=more
     )

@@ -11,6 +11,9 @@ from skyfleet.schemas.requests import (
     DownRequest,
     ExecRequest,
     HostsRequest,
+    JobsCancelRequest,
+    JobsLaunchRequest,
+    JobsRetryRequest,
     LabelGpusRequest,
     LaunchRequest,
     PlanRequest,
@@ -100,3 +103,21 @@ def list_hosts(filing: FilingDep, body: HostsRequest) -> Request:
 def label_gpus(filing: FilingDep, body: LabelGpusRequest) -> Request:
     """Finds out which GPUs unlabelled Kubernetes nodes have, and labels them."""
     return filing.file(RequestKind.LABEL_GPUS, None, body)
+
+
+@router.post("/jobs/launch", status_code=202)
+def launch_managed_jobs(filing: FilingDep, body: JobsLaunchRequest) -> Request:
+    """Submits a managed job or a sweep. The request fails if a task could never be placed."""
+    return filing.file(RequestKind.JOBS_LAUNCH, None, body)
+
+
+@router.post("/jobs/cancel", status_code=202)
+def cancel_managed_jobs(filing: FilingDep, body: JobsCancelRequest) -> Request:
+    """The request ends once the jobs are marked. They are CANCELLING until their machines are gone."""
+    return filing.file(RequestKind.JOBS_CANCEL, None, body)
+
+
+@router.post("/jobs/retry", status_code=202)
+def retry_managed_jobs(filing: FilingDep, body: JobsRetryRequest) -> Request:
+    """Runs again, under the same ids, the tasks that did not succeed."""
+    return filing.file(RequestKind.JOBS_RETRY, None, body)

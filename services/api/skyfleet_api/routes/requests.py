@@ -34,12 +34,11 @@ def list_requests(
     cursor: Cursor = None,
     limit: Limit = 100,
 ) -> Page[Request]:
-    """Newest first."""
+    """Newest first. Those that the fleet files for a managed job are listed only by their cluster."""
     query = select(Command).filter_by(workspace_id=caller.workspace_id)
     if not all_users:
         query = query.filter_by(owner_id=caller.user_id)
-    if cluster:
-        query = query.filter_by(cluster_name=cluster)
+    query = query.filter_by(cluster_name=cluster) if cluster else query.filter_by(managed_job_id=None)
     if unfinished:
         query = query.filter_by(finished_at=None)
     with runtime.transaction() as session:

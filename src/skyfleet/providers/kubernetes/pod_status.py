@@ -58,6 +58,8 @@ def node_of(pod: Object, now: datetime, lost_after: float, *, deleted: bool = Fa
         agent_port=int(port),
         gpus=tuple(map(str, range(int(gpus)))),
         powered_itself_off=ended.get("exitCode") == 0,
+        awaits_capacity=state is NodeState.BOOTING and not is_scheduled(pod),
+        out_of_memory=ended.get("reason") == "OOMKilled",
         detail=as_text(detail),
     )
 
@@ -67,9 +69,12 @@ def is_scheduled(pod: Object) -> bool:
 
 
 def lost_its_place(pod: Object) -> bool:
-    """Its node turned it away, or it was evicted: another place, or a later try, may do."""
+    """Its node turned it away, or it was removed: another place, or a later try, may do."""
     reason = pod.get("status", {}).get("reason", "")
-    return bool(_NOT_ADMITTED.fullmatch(reason) or reason == "Evicted" or _condition(pod, "DisruptionTarget"))
+    removed = (
+        reason == "Evicted" or _condition(pod, "DisruptionTarget") or "deletionTimestamp" in pod["metadata"]
+    )
+    return bool(_NOT_ADMITTED.fullmatch(reason) or removed)
 
 
 def is_stuck(pod: Object, patient: bool) -> bool:

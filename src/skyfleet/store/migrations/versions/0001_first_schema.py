@@ -4,60 +4,38 @@ import sqlalchemy as sa
 from alembic import op
 from sqlalchemy.dialects.postgresql import JSONB
 
+from skyfleet.store.migrations.new_tables import create, create_owned
+
 revision = "0001"
 down_revision = None
 
 
-def _create(table: str, *columns: sa.schema.SchemaItem) -> None:
-    op.create_table(
-        table,
-        sa.Column("id", sa.Uuid(), nullable=False),
-        sa.Column(
-            "created_at",
-            sa.DateTime(timezone=True),
-            server_default=sa.text("clock_timestamp()"),
-            nullable=False,
-        ),
-        *columns,
-        sa.PrimaryKeyConstraint("id", name=op.f(f"{table}_pk")),
-    )
-
-
-def _create_owned(table: str, *columns: sa.schema.SchemaItem) -> None:
-    _create(
-        table,
-        sa.Column("workspace_id", sa.Uuid(), sa.ForeignKey("workspaces.id"), nullable=False),
-        sa.Column("owner_id", sa.Uuid(), sa.ForeignKey("users.id"), nullable=False),
-        *columns,
-    )
-
-
 def upgrade() -> None:
-    _create(
+    create(
         "deployment",
         sa.Column("sealed_trust", sa.Text(), nullable=False),
     )
     op.create_index("one_deployment", "deployment", [sa.literal_column("(true)")], unique=True)
 
-    _create(
+    create(
         "replicas",
         sa.Column("address", sa.Text(), nullable=False),
         sa.Column("expires_at", sa.DateTime(timezone=True), nullable=False),
     )
 
-    _create(
+    create(
         "users",
         sa.Column("name", sa.Text(), nullable=False),
         sa.UniqueConstraint("name", name=op.f("users_name_unique")),
     )
 
-    _create(
+    create(
         "workspaces",
         sa.Column("name", sa.Text(), nullable=False),
         sa.UniqueConstraint("name", name=op.f("workspaces_name_unique")),
     )
 
-    _create_owned(
+    create_owned(
         "accounts",
         sa.Column("provider", sa.Text(), nullable=False),
         sa.Column("sealed_config", sa.Text(), nullable=False),
@@ -68,27 +46,27 @@ def upgrade() -> None:
     )
     op.create_index("one_account_per_provider", "accounts", ["workspace_id", "provider"], unique=True)
 
-    _create_owned(
+    create_owned(
         "recent_shortages",
         sa.Column("shortage", JSONB(), nullable=False),
         sa.Column("expires_at", sa.DateTime(timezone=True), nullable=False),
     )
     op.create_index("shortages_by_expiry", "recent_shortages", ["expires_at"])
 
-    _create_owned(
+    create_owned(
         "tokens",
         sa.Column("sha256", sa.Text(), nullable=False),
         sa.UniqueConstraint("sha256", name=op.f("tokens_sha256_unique")),
     )
 
-    _create_owned(
+    create_owned(
         "uploads",
         sa.Column("digest", sa.Text(), nullable=False),
         sa.Column("size", sa.BigInteger(), nullable=False),
     )
     op.create_index("one_upload_per_digest", "uploads", ["workspace_id", "digest"], unique=True)
 
-    _create_owned(
+    create_owned(
         "clusters",
         sa.Column("seq", sa.BigInteger(), sa.Identity(always=False), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
@@ -143,7 +121,7 @@ def upgrade() -> None:
     )
     op.create_index("unreported_ends", "clusters", ["workspace_id"], postgresql_where="end_unreported")
 
-    _create_owned(
+    create_owned(
         "attempts",
         sa.Column("cluster_id", sa.Uuid(), nullable=False),
         sa.Column("account_id", sa.Uuid(), nullable=False),
@@ -171,7 +149,7 @@ def upgrade() -> None:
     )
     op.create_index("attempts_by_end", "attempts", ["finished_at"])
 
-    _create_owned(
+    create_owned(
         "cluster_events",
         sa.Column("seq", sa.BigInteger(), sa.Identity(always=False), nullable=False),
         sa.Column("cluster_id", sa.Uuid(), nullable=False),
@@ -181,7 +159,7 @@ def upgrade() -> None:
     )
     op.create_index("events_by_cluster", "cluster_events", ["cluster_id", "seq"])
 
-    _create_owned(
+    create_owned(
         "commands",
         sa.Column("seq", sa.BigInteger(), sa.Identity(always=False), nullable=False),
         sa.Column("kind", sa.String(32), nullable=False),
@@ -232,7 +210,7 @@ def upgrade() -> None:
         "unfinished_by_queue", "commands", ["queue", "due_at"], postgresql_where="finished_at IS NULL"
     )
 
-    _create_owned(
+    create_owned(
         "command_messages",
         sa.Column("seq", sa.BigInteger(), sa.Identity(always=False), nullable=False),
         sa.Column("command_id", sa.Uuid(), nullable=False),
@@ -241,7 +219,7 @@ def upgrade() -> None:
     )
     op.create_index("messages_by_command", "command_messages", ["command_id", "seq"])
 
-    _create_owned(
+    create_owned(
         "jobs",
         sa.Column("cluster_id", sa.Uuid(), nullable=False),
         sa.Column("number", sa.Integer(), nullable=False),
@@ -263,7 +241,7 @@ def upgrade() -> None:
     op.create_index("one_job_per_number", "jobs", ["cluster_id", "number"], unique=True)
     op.create_index("unsettled_jobs", "jobs", ["cluster_id"], postgresql_where="NOT settled")
 
-    _create_owned(
+    create_owned(
         "log_segments",
         sa.Column("seq", sa.BigInteger(), sa.Identity(always=False), nullable=False),
         sa.Column("job_id", sa.Uuid(), nullable=False),

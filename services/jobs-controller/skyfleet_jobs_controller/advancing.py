@@ -1,0 +1,137 @@
+"""One step of one job: lock its row, read, decide, and write, all in one transaction."""
+
+import uuid
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from uuid import UUID
+
+from sqlalchemy import bindparam, func, select, update
+from sqlalchemy.orm import Session
+
+from skyfleet.lifecycle.managed import Phase
+from skyfleet.platform.runtime import Runtime
+from skyfleet.schemas.managed import EventKind
+from skyfleet.store import managed, wakes
+from skyfleet.store.database import now, signals
+from skyfleet.store.tables import JobEvent, ManagedAttempt, ManagedJob, Waitlist
+from skyfleet_jobs_controller import callbacks, sightings
+from skyfleet_jobs_controller.decisions import admission
+from skyfleet_jobs_controller.decisions.job import admit, decide
+from skyfleet_jobs_controller.decisions.values import Capacity, Decision, Event, Job, Sighting
+from skyfleet_jobs_controller.filing import Filing
+from skyfleet_jobs_controller.submissions import Plan, plan_of
+
+_LOCK = select(ManagedJob).filter_by(id=bindparam("id")).with_for_update(key_share=True, of=ManagedJob)
+_LONGEST_STREAK = admission.MOST_AT_ONCE * admission.GRANTS_PER_WIDENING
+
+
+def advance(runtime: Runtime, job_id: UUID) -> None:
+    with runtime.transaction() as session:
+        job = session.scalars(_LOCK, {"id": job_id}).one_or_none()
+        if not wakes.take(session, job_id) or job is None or job.ended_at:
+            return
+        attempts, seen = sightings.read(session, job_id)
+        step = Step(runtime, session, job, plan_of(runtime, session, job.submission_id), now(session))
+        if step.take(attempts, seen):
+            wakes.admission(session, job.tenancy)
+
+
+class Step:
+    """For a job whose row this session has locked, or has just made."""
+
+    def __init__(self, runtime: Runtime, session: Session, job: ManagedJob, plan: Plan, at: datetime) -> None:
+        self._session, self._job, self._plan, self._at = session, job, plan, at
+        self._filing = Filing(runtime, session, job, plan)
+
+    def take(
+        self, rows: Mapping[int, ManagedAttempt], seen: Mapping[int, Sighting], admitted: Sequence[int] = ()
+    ) -> bool:
+        """True if admission has something new to consider."""
+        job, phases = self._job, {row.id: row.phase for row in rows.values()}
+        phases |= {rows[index].id: Phase.SEEKING for index in admitted}
+        state = Job(
+            job.tasks, {index: row.state for index, row in rows.items()}, job.cancel_requested, job.held
+        )
+        seen = {**seen, **dict.fromkeys(admitted, Sighting())}
+        decision = decide(self._plan.rules, admit(state, admitted, self._at), seen, self._at)
+        current = self._record_attempts(rows, decision)
+        self._record_job(decision, rows)
+        for index in admitted:
+            self._filing.launch(rows[index])
+        for index in decision.clear:
+            self._filing.down(rows[index])
+        for join in decision.joins:
+            self._filing.join(rows[join.task], join)
+        for index, news in dict.fromkeys(decision.capacity):
+            self._tell_waitlist(self._plan.waitlist_ids[index], news)
+        moved = [(phases.get(row.id), row.phase) for row in (*rows.values(), *current)]
+        return (
+            bool(decision.capacity)
+            or any(
+                before != after and {before, after} & {Phase.QUEUED, Phase.SEEKING} for before, after in moved
+            )
+            or bool(job.ended_at and self._plan.request.max_parallel)
+        )
+
+    def note(self, event: Event, cluster_id: UUID | None = None) -> None:
+        self._session.add(
+            JobEvent(**self._job.tenancy, **vars(event), job_id=self._job.id, cluster_id=cluster_id)
+        )
+
+    def _record_attempts(
+        self, rows: Mapping[int, ManagedAttempt], decision: Decision
+    ) -> list[ManagedAttempt]:
+        job, plan, current = self._job, self._plan, []
+        for state in decision.ended:
+            rows[state.task].state, rows[state.task].phase = state, state.phase
+        if decision.ended:
+            self._session.flush()  # a task has one open attempt at most
+        for index, state in decision.job.attempts.items():
+            row = rows.get(index)
+            if row is None or row.phase is Phase.ENDED:
+                row = ManagedAttempt(
+                    **job.tenancy,
+                    id=uuid.uuid4(),
+                    job_id=job.id,
+                    task=index,
+                    waitlist_id=plan.waitlist_ids[index],
+                    priority=plan.priority,
+                    job_number=job.number,
+                    is_gang=state.num_nodes > 1 or plan.rules.is_group,
+                )
+                self._session.add(row)
+            row.state, row.phase = state, state.phase
+            current.append(row)
+        return current
+
+    def _record_job(self, decision: Decision, rows: Mapping[int, ManagedAttempt]) -> None:
+        job, before, tasks = self._job, self._job.tasks, decision.job.tasks
+        for event in decision.events:
+            has_logs = event.kind is EventKind.STARTED and event.task is not None
+            self.note(event, rows[event.task or 0].cluster_id if has_logs else None)
+        if decision.events or tasks != before or decision.status is not job.status:
+            signals(self._session).topics.add(managed.topic(job.id))
+        job.tasks, job.status, job.reason = tasks, decision.status, decision.reason
+        job.recoveries, job.cost = sum(t.recoveries for t in tasks), sum(t.cost for t in tasks)
+        job.infra = next((task.offer.infra for task in reversed(tasks) if task.offer), None)
+        callbacks.file_for_changes(self._session, job, self._plan, before, rows)
+        if decision.status.is_terminal():
+            job.ended_at, job.held = self._at, False
+            self.note(Event(f"The job has ended: {decision.status}."))
+        timer_is_early_enough = job.timer_at and self._at < job.timer_at <= (
+            decision.look_again_at or self._at
+        )
+        if decision.look_again_at and not timer_is_early_enough:
+            job.timer_at = decision.look_again_at
+            wakes.add(self._session, job.tenancy, wakes.ADVANCE_JOB, job.id, decision.look_again_at)
+
+    def _tell_waitlist(self, waitlist_id: UUID, news: Capacity) -> None:
+        ours = update(Waitlist).filter_by(id=waitlist_id).execution_options(synchronize_session=False)
+        if news is Capacity.GRANTED:
+            self._session.execute(
+                ours.where(Waitlist.streak < _LONGEST_STREAK).values(streak=Waitlist.streak + 1)
+            )
+        elif news is Capacity.SHORT:
+            self._session.execute(ours.values(streak=0))
+        else:
+            self._session.execute(ours.values(freed_at=func.clock_timestamp()))

@@ -1,0 +1,1 @@
+"""What to do about a job, and which jobs to admit. Pure."""

@@ -1,0 +1,95 @@
+"""The commands that get an attempt its cluster, start it in its group, and take the cluster away."""
+
+import re
+import secrets
+from typing import Any
+from uuid import UUID
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from skyfleet.platform.runtime import Runtime
+from skyfleet.schemas.requests import RequestKind, WholeTask
+from skyfleet.store import commands
+from skyfleet.store.tables import ManagedAttempt, ManagedJob, Submission
+from skyfleet_jobs_controller.decisions.values import Join
+from skyfleet_jobs_controller.submissions import Plan
+
+# The net under a server that never comes back. A group's task may have to wait for its slowest peer.
+AUTODOWN_MINUTES, AUTODOWN_MINUTES_BEFORE_JOINING = 10, 120
+
+
+class Filing:
+    def __init__(self, runtime: Runtime, session: Session, job: ManagedJob, plan: Plan) -> None:
+        self._runtime, self._session, self._job, self._plan = runtime, session, job, plan
+
+    def launch(self, attempt: ManagedAttempt) -> None:
+        """Under a new name each time, so that it can never meet a cluster that someone has made."""
+        stem = re.sub(r"^[^A-Za-z]+", "", self._plan.rules.tasks[attempt.task].name)[:20].rstrip("._-")
+        attempt.cluster_name = f"{stem or 'job'}-{self._job.number}-{secrets.token_hex(4)}"
+        attempt.cluster_id = None
+        places = {"lost_from": self._job.tasks[attempt.task].lost_from, "together_in": self._plan.together_in}
+        attempt.command_id = self._file(
+            RequestKind.LAUNCH,
+            attempt,
+            self._body(attempt.task, runs=not self._plan.rules.is_group),
+            notes={name: offer.model_dump() for name, offer in places.items() if offer},
+            sealed_secrets=self._sealed_secrets(attempt.task),
+        )
+
+    def join(self, attempt: ManagedAttempt, join: Join) -> None:
+        command_id = self._file(
+            RequestKind.JOIN,
+            attempt,
+            self._body(attempt.task, runs=join.start),
+            notes={"peers": join.peers},
+            sealed_secrets=self._sealed_secrets(attempt.task),
+            cluster_id=attempt.cluster_id,
+        )
+        attempt.command_id = command_id if join.start else attempt.command_id
+
+    def down(self, attempt: ManagedAttempt) -> None:
+        self._file(RequestKind.DOWN, attempt, {})
+
+    def _file(self, kind: RequestKind, attempt: ManagedAttempt, body: Any, **columns: Any) -> UUID | None:
+        ours = {"managed_job_id": self._job.id, "traceparent": self._plan.traceparent}
+        command = commands.file(
+            self._session, self._job.tenancy, kind, attempt.cluster_name, body, **ours, **columns
+        )
+        return command.id if command else None
+
+    def _body(self, index: int, runs: bool) -> dict[str, Any]:
+        whole = self._plan.request.tasks[index]
+        body = whole.model_dump(mode="json", exclude_defaults=True, include=set(WholeTask.model_fields))
+        task, is_waiting = body["task"], not (runs or self._job.tasks[index].started_at)
+        task |= {"name": self._plan.rules.tasks[index].name, "envs": variables(self._job, self._plan, index)}
+        task |= {"run": whole.task.run or "true"} if runs else {"setup": None, "run": None}
+        minutes = AUTODOWN_MINUTES_BEFORE_JOINING if is_waiting else AUTODOWN_MINUTES
+        resources = task.setdefault("resources", {})
+        for candidate in resources.get("any_of") or resources.get("ordered") or [resources]:
+            candidate["autostop"] = {"idle_minutes": minutes, "down": True, "wait_for": "jobs"}
+        return body
+
+    def _sealed_secrets(self, index: int) -> str | None:
+        sealed = self._session.scalar(select(Submission.sealed_secrets).filter_by(id=self._job.submission_id))
+        own = sealed and self._runtime.sealer.open(sealed)[index]
+        return self._runtime.sealer.seal(own) if own else None
+
+
+def variables(job: ManagedJob, plan: Plan, index: int) -> dict[str, str]:
+    """They follow from the job's row alone, so every attempt gets the same."""
+    rules, submitted = plan.rules, f"{job.created_at:%Y-%m-%d-%H-%M-%S-%f}"
+    task_ids = [
+        f"sky-managed-{submitted}_{rules.name}{f'_{task.name}' * (len(rules.tasks) > 1)}_{job.number}-{n}"
+        for n, task in enumerate(rules.tasks)
+    ]
+    ours = {
+        "SKYPILOT_TASK_ID": task_ids[index],
+        "SKYPILOT_TASK_IDS": "\n".join(task_ids),
+        "SKYPILOT_MANAGED_JOB_ID": str(job.number),
+        "SKYPILOT_JOB_RANK": str(job.number - plan.first_number),
+        "SKYPILOT_NUM_JOBS": str(plan.request.size),
+    }
+    if rules.is_group:
+        ours |= {"SKYPILOT_JOBGROUP_NAME": rules.name, "SKYPILOT_ROOT_JOB_ID": str(job.number)}
+    return ours | plan.request.tasks[index].task.envs | job.parameters

@@ -1,0 +1,124 @@
+"""Turns a vetted `jobs launch` into rows."""
+
+import hashlib
+import itertools
+import uuid
+from collections.abc import Sequence
+from uuid import UUID
+
+from sqlalchemy import select, update
+from sqlalchemy.dialects.postgresql import insert
+
+from skyfleet.lifecycle.managed import TaskState
+from skyfleet.platform.workflow import Done, Outcome, Transaction, Work
+from skyfleet.schemas.managed import ManagedJobStatus
+from skyfleet.schemas.offers import Offer
+from skyfleet.schemas.requests import JobsLaunchRequest, Result
+from skyfleet.store import wakes
+from skyfleet.store.database import now
+from skyfleet.store.tables import ManagedJob, Submission, TaskOutline, Waitlist, Workspace
+from skyfleet.task import sweeps
+from skyfleet.task.model import TaskSpec
+from skyfleet.task.units import format_number
+from skyfleet_jobs_controller.advancing import Step
+from skyfleet_jobs_controller.decisions.admission import supplies_of
+from skyfleet_jobs_controller.decisions.values import Event
+from skyfleet_jobs_controller.submissions import Plan
+
+ROWS_AT_ONCE = 250
+
+
+def accept_jobs(work: Work) -> Outcome:
+    request = work.body(JobsLaunchRequest)
+    with work.transaction() as transaction:
+        if "first" not in transaction.command.notes:
+            submission = _submission(transaction, request)
+            _add_jobs(work, transaction, submission)
+            transaction.note(first=submission.first_number)
+            wakes.admission(transaction.session, submission.tenancy)
+    first = work.command.notes["first"]
+    return Done(Result(managed_job_ids=list(range(first, first + request.size))))
+
+
+def _submission(transaction: Transaction, request: JobsLaunchRequest) -> Submission:
+    session, command = transaction.session, transaction.command
+    offers = [[Offer.model_validate(offer) for offer in some] for some in command.notes["offers"]]
+    if request.is_group:
+        offers = [list(itertools.chain.from_iterable(offers))] * len(offers)
+    counted = update(Workspace).filter_by(id=command.workspace_id).returning(Workspace.last_managed_job)
+    last = session.scalars(counted.values(last_managed_job=Workspace.last_managed_job + request.size)).one()
+    candidates = [one for each in request.tasks for one in each.task.resources.candidates]
+    submission = Submission(
+        **command.tenancy,
+        id=uuid.uuid4(),
+        first_number=last - request.size + 1,
+        size=request.size,
+        is_sweep=request.size > 1,
+        is_group=request.is_group,
+        name=request.name,
+        priority=max(candidate.priority for candidate in candidates),
+        max_parallel=request.max_parallel,
+        labels={key: value for candidate in candidates for key, value in candidate.labels.items()},
+        outlines=[
+            TaskOutline(
+                name=name,
+                resources=_in_short(each.task),
+                depends_on=each.depends_on,
+                is_primary=each.is_primary,
+            )
+            for name, each in zip(request.task_names, request.tasks, strict=True)
+        ],
+        body=command.body,
+        waitlist_ids=[_waitlist(transaction, supplies_of(some)) for some in offers],
+        together_in=(place := command.notes["together_in"]) and Offer.model_validate(place),
+        sealed_secrets=command.sealed_secrets,
+        traceparent=command.traceparent,
+    )
+    session.add(submission)
+    session.flush()
+    return submission
+
+
+def _add_jobs(work: Work, transaction: Transaction, submission: Submission) -> None:
+    session, plan, moment = transaction.session, Plan.of(work.runtime, submission), now(transaction.session)
+    points = enumerate(sweeps.points(plan.request.matrix, plan.request.num_jobs))
+    while batch := list(itertools.islice(points, ROWS_AT_ONCE)):
+        jobs = [
+            ManagedJob(
+                **submission.tenancy,
+                id=uuid.uuid4(),
+                created_at=moment,
+                number=submission.first_number + rank,
+                submission_id=submission.id,
+                name=submission.name,
+                in_sweep=submission.is_sweep,
+                parameters=parameters,
+                held=rank >= (submission.max_parallel or submission.size),
+                tasks=[TaskState() for _ in plan.rules.tasks],
+                status=ManagedJobStatus.PENDING,
+            )
+            for rank, parameters in batch
+        ]
+        session.add_all(jobs)
+        session.flush()
+        for job in jobs:
+            step = Step(work.runtime, session, job, plan, moment)
+            step.note(Event("Submitted."))
+            step.take({}, {})
+        session.flush()
+
+
+def _waitlist(transaction: Transaction, supplies: Sequence[str]) -> UUID:
+    key, tenancy = hashlib.sha256("\n".join(supplies).encode()).hexdigest(), transaction.command.tenancy
+    transaction.session.execute(
+        insert(Waitlist).values(**tenancy, key=key, supplies=supplies).on_conflict_do_nothing()
+    )
+    found = select(Waitlist.id).filter_by(workspace_id=tenancy["workspace_id"], key=key)
+    return transaction.session.scalars(found).one()
+
+
+def _in_short(task: TaskSpec) -> str:
+    first, *others = task.resources.candidates
+    gpus = ", ".join(f"{name}:{format_number(count)}" for name, count in (first.accelerators or {}).items())
+    machine = gpus or first.instance_type or f"CPU:{first.cpus or '1+'}"
+    return f"{task.num_nodes}x[{machine}{', ...' * bool(others)}]" + "[Spot]" * first.use_spot

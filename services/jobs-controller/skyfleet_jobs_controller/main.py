@@ -1,0 +1,65 @@
+import threading
+import time
+from collections.abc import Callable
+from uuid import UUID
+
+import structlog
+
+from skyfleet.platform.runtime import Runtime
+from skyfleet.platform.worker import run_worker
+from skyfleet.platform.workflow import Workflow
+from skyfleet.schemas.requests import RequestKind
+from skyfleet.store import wakes
+from skyfleet.store.wakes import JOBS_CONTROLLER
+from skyfleet_jobs_controller import admitting, advancing, callbacks, intake, requests, retention
+
+WORKFLOWS = {
+    RequestKind.JOBS_LAUNCH: Workflow([intake.accept_jobs], cancellable=False),
+    RequestKind.JOBS_CANCEL: Workflow([requests.cancel_jobs], cancellable=False),
+    RequestKind.JOBS_RETRY: Workflow([requests.retry_jobs], cancellable=False),
+    RequestKind.CALLBACK: Workflow([callbacks.run_callback]),
+}
+
+# Wakes are published only up to this backlog, so that a user's request never waits behind thousands.
+SHORT_QUEUE = 100
+PASS_SECONDS = (0.1, 1.0)
+
+log = structlog.get_logger()
+
+
+def serve() -> None:
+    runtime = Runtime.for_service(JOBS_CONTROLLER)
+
+    @runtime.celery.task(name=wakes.ADVANCE_JOB)
+    def advance_job(job_id: str) -> None:
+        advancing.advance(runtime, UUID(job_id))
+
+    @runtime.celery.task(name=wakes.ADMIT)
+    def admit(workspace_id: str) -> None:
+        admitting.admit(runtime, UUID(workspace_id))
+
+    for chore in (_publish_wakes, _expire_logs):
+        threading.Thread(target=_repeat, args=(chore, runtime), daemon=True).start()
+    run_worker(runtime, JOBS_CONTROLLER, WORKFLOWS)
+
+
+def _publish_wakes(runtime: Runtime) -> float:
+    room = SHORT_QUEUE - int(runtime.redis.llen(JOBS_CONTROLLER))
+    with runtime.transaction() as session:
+        upcoming = wakes.publish_due(session, max(room, 0))
+    shortest, longest = PASS_SECONDS
+    return longest if upcoming is None else min(max(upcoming.total_seconds(), shortest), longest)
+
+
+def _expire_logs(runtime: Runtime) -> float:
+    return 1 if retention.expire_some(runtime) else runtime.settings.expiry_seconds
+
+
+def _repeat(chore: Callable[[Runtime], float], runtime: Runtime) -> None:
+    while True:
+        try:
+            pause = chore(runtime)
+        except Exception as error:
+            log.warning("chore_failed", chore=chore.__name__, error=str(error))
+            pause = 1
+        time.sleep(pause)

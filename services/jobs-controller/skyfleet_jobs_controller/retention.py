@@ -1,0 +1,45 @@
+"""Deletes the logs and the secrets of jobs that ended long ago. Their records and events stay."""
+
+from datetime import timedelta
+
+from sqlalchemy import delete, exists, func, select, update
+
+from skyfleet.blobs import logs_prefix
+from skyfleet.config import files, keys
+from skyfleet.platform.runtime import Runtime
+from skyfleet.store.tables import Cluster, Job, LogSegment, ManagedJob, Submission
+
+JOBS_AT_ONCE = 100
+
+
+def expire_some(runtime: Runtime) -> bool:
+    """True if there may be more."""
+    hours = keys.log_retention_hours(
+        files.load_file(files.first_present(runtime.settings.config_files)).values
+    )
+    if hours < 0:
+        return False
+    old = select(ManagedJob.id).where(
+        ~ManagedJob.logs_expired, ManagedJob.ended_at < func.now() - timedelta(hours=hours)
+    )
+    with runtime.transaction() as session:
+        job_ids = session.scalars(old.order_by(ManagedJob.ended_at).limit(JOBS_AT_ONCE)).all()
+        runs = select(Job.workspace_id, Job.id).join(Cluster, Cluster.id == Job.cluster_id)
+        logs = session.execute(
+            runs.where(Cluster.managed_job_id.in_(job_ids), Cluster.ended_at.is_not(None))
+        ).all()
+        session.execute(delete(LogSegment).where(LogSegment.job_id.in_([run_id for _, run_id in logs])))
+    # Before the jobs are marked, so that a crash here leaves them to be done again.
+    for workspace_id, run_id in logs:
+        runtime.blobs.delete_under(logs_prefix(workspace_id, run_id))
+    with runtime.transaction() as session:
+        still_old = old.where(ManagedJob.id.in_(job_ids)).with_for_update(
+            key_share=True, skip_locked=True, of=ManagedJob
+        )
+        marked = update(ManagedJob).where(ManagedJob.id.in_(still_old)).values(logs_expired=True)
+        submission_ids = set(session.scalars(marked.returning(ManagedJob.submission_id)))
+        needed = exists().where(ManagedJob.submission_id == Submission.id, ~ManagedJob.logs_expired)
+        session.execute(
+            update(Submission).where(Submission.id.in_(submission_ids), ~needed).values(sealed_secrets=None)
+        )
+    return len(job_ids) == JOBS_AT_ONCE

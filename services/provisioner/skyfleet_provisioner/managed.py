@@ -1,0 +1,71 @@
+"""The steps that only managed jobs need: vetting a submission, and telling a group's task of its peers."""
+
+import itertools
+
+from skyfleet.errors import InvalidError, ResourcesUnavailableError, TransientError
+from skyfleet.placement import optimizer
+from skyfleet.platform.config import refuse_admin_policy
+from skyfleet.platform.workflow import Again, HandOver, Outcome, Work
+from skyfleet.schemas.offers import Offer
+from skyfleet.schemas.requests import JobsLaunchRequest, JobTask
+from skyfleet.store.wakes import JOBS_CONTROLLER
+from skyfleet_provisioner import binding, placing
+from skyfleet_provisioner.jobs import SILENT_AGENT_SECONDS
+from skyfleet_provisioner.sellers import Sellers
+
+OFFERS_CONSIDERED = 2000
+OFFERS_KEPT = 5
+
+
+def vet_jobs(work: Work) -> Outcome:
+    """Refuses what could never run, and notes the machines that each task would compete for."""
+    request = work.body(JobsLaunchRequest)
+    refuse_admin_policy(work.runtime)
+    if not work.runtime.settings.is_standalone and any(each.event_callback for each in request.tasks):
+        raise InvalidError(
+            "event_callback would run your shell on a shared server, so only a standalone one accepts it. "
+            "Have a webhook of yours called from the job's event stream, /v1/jobs/ID/stream, instead."
+        )
+    several = len(request.tasks) > 1
+    choices = [
+        _choices(work, each, f"Task {name}: " * several)
+        for name, each in zip(request.task_names, request.tasks, strict=True)
+    ]
+    together_in = None
+    if request.is_group and request.inter_connection and several:
+        together_in = _common_place(choices)
+        choices = [[one for one in some if one.offer.is_beside(together_in)] for some in choices]
+    best = [[one.offer.model_dump() for one in optimizer.runners_up(some, OFFERS_KEPT)] for some in choices]
+    with work.transaction() as transaction:
+        transaction.note(offers=best, together_in=together_in and together_in.model_dump())
+    return HandOver(JOBS_CONTROLLER)
+
+
+def set_peers(work: Work) -> Outcome:
+    if peers := work.command.notes["peers"]:
+        try:
+            binding.agent(work).set_peers(peers)
+        except TransientError:
+            return Again(SILENT_AGENT_SECONDS)
+    return None
+
+
+def _choices(work: Work, task: JobTask, heading: str) -> list[optimizer.Choice]:
+    sellers = Sellers(work, task.config)
+    try:
+        choices = list(itertools.islice(placing.rank(sellers, task.task), OFFERS_CONSIDERED))
+    except ResourcesUnavailableError as error:
+        raise ResourcesUnavailableError(f"{heading}{error}") from None
+    placing.say_caveats(work, sellers, choices[0], [mount.path for mount in task.file_mounts])
+    return choices
+
+
+def _common_place(choices: list[list[optimizer.Choice]]) -> Offer:
+    places = [{(one.offer.cloud, one.offer.region) for one in some} for some in choices]
+    for first in choices[0]:
+        if all((first.offer.cloud, first.offer.region) in some for some in places):
+            return first.offer
+    raise ResourcesUnavailableError(
+        "No one region or context fits every task of the group. If they need not reach one another, "
+        "set inter_connection: false."
+    )

@@ -1,0 +1,1 @@
+"""`skyfleet jobs`."""

@@ -1,0 +1,58 @@
+"""From a file's tasks, or a Dag's, to a `jobs launch` request."""
+
+from typing import Any
+
+from pydantic import ValidationError
+
+from skyfleet.errors import InvalidError
+from skyfleet.schemas.requests import JobsLaunchRequest, JobTask, RequestKind
+from skyfleet.sdk import connection, submission
+from skyfleet.sdk.requests import RequestId
+from skyfleet.task.explain import explain
+from skyfleet.task.groups import Group
+
+
+def outline(group: Group, name: str | None, **sweep: Any) -> JobsLaunchRequest:
+    """All but the files. `sweep` beats the file's `matrix` and `max_parallel`, and so does --env."""
+    header, fixed = group.header, {key for resolved in group.tasks for key in resolved.places.flags}
+    matrix = {key: values for key, values in header.matrix.items() if ("envs", key) not in fixed}
+    matrix |= sweep.pop("matrix", None) or {}
+    tasks = []
+    for resolved, depends_on in zip(group.tasks, group.depends_on, strict=True):
+        _, task, common = submission.prepare(resolved, is_managed=True, swept=matrix.keys())
+        common["task"].envs = {key: value for key, value in task.envs.items() if key not in matrix}
+        delays = header.termination_delay
+        tasks.append(
+            JobTask(
+                **common,
+                **task.model_dump(include={"max_duration", "max_wait", "event_callback"}),
+                hooks=task.config.hooks if task.config else [],
+                depends_on=depends_on,
+                is_primary=not header.primary_tasks or task.name in header.primary_tasks,
+                termination_delay=delays.get(task.name or "", delays.get("default", 0)),
+            )
+        )
+    own_name = group.tasks[0].task.name if len(tasks) == 1 else None
+    whole = {
+        "name": name or header.name or own_name or submission.fresh_name(),
+        "tasks": tasks,
+        "is_group": header.execution == "parallel",
+        "inter_connection": header.inter_connection is not False,
+        "matrix": matrix,
+        "max_parallel": header.max_parallel,
+    }
+    try:
+        return JobsLaunchRequest.model_validate(whole | {k: v for k, v in sweep.items() if v is not None})
+    except ValidationError as error:
+        key, message = explain(JobsLaunchRequest, error.errors()[0])
+        raise InvalidError(f"{'.'.join(map(str, key)) or 'The job'}: {message}.") from None
+
+
+def submit(group: Group, request: JobsLaunchRequest) -> RequestId[tuple[list[int], None]]:
+    client = connection.current_client()
+    tasks = [
+        each.model_copy(update=submission.upload(client, resolved.task))
+        for each, resolved in zip(request.tasks, group.tasks, strict=True)
+    ]
+    filed = client.submit(RequestKind.JOBS_LAUNCH, None, request.model_copy(update={"tasks": tasks}))
+    return RequestId.of(client, filed, lambda result: (result.managed_job_ids, None))

@@ -1,0 +1,33 @@
+"""Finding managed jobs."""
+
+from uuid import UUID
+
+from sqlalchemy import ColumnElement, literal_column, select
+from sqlalchemy.orm import Session
+
+from skyfleet.errors import NotFoundError
+from skyfleet.lifecycle.managed import Phase
+from skyfleet.store.tables import ManagedAttempt, ManagedJob
+
+
+def in_phase(phase: Phase) -> ColumnElement[bool]:
+    """Spelled out, since a prepared statement's parameter would not match a partial index."""
+    return ManagedAttempt.phase == literal_column(f"'{phase}'")
+
+
+is_open = ~in_phase(Phase.ENDED)
+
+
+def topic(job_id: UUID) -> str:
+    return f"job:{job_id}"
+
+
+def not_found(number: int) -> NotFoundError:
+    return NotFoundError(f"Managed job {number} not found.")
+
+
+def get(session: Session, workspace_id: UUID, number: int) -> ManagedJob:
+    job = session.scalar(select(ManagedJob).filter_by(workspace_id=workspace_id, number=number))
+    if job is None:
+        raise not_found(number)
+    return job

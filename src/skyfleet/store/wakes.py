@@ -1,0 +1,65 @@
+"""Durable calls for the jobs controller's attention.
+
+A wake is inserted with the change that prompts it, and deleted with the step that has seen that change.
+So none is lost with Redis, and whoever adds one never waits for a job's lock.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from uuid import UUID
+
+from sqlalchemy import bindparam, delete, func, insert, select, update
+from sqlalchemy.orm import Session
+
+from skyfleet.store.database import signals
+from skyfleet.store.tables import Cluster, Command, Wake
+
+JOBS_CONTROLLER = "jobs-controller"
+ADVANCE_JOB = "skyfleet.advance_job"
+ADMIT = "skyfleet.admit"
+
+RESEND_AFTER = timedelta(seconds=2)
+
+_now = insert(Wake).values(publish_at=func.clock_timestamp() + RESEND_AFTER)
+_take = delete(Wake).where(Wake.subject_id == bindparam("subject"), Wake.due_at <= func.clock_timestamp())
+
+
+def add(
+    session: Session, tenancy: dict[str, UUID], task: str, subject_id: UUID, at: datetime | None = None
+) -> None:
+    row = {**tenancy, "task": task, "subject_id": subject_id}
+    if at:
+        session.connection().execute(insert(Wake), {**row, "due_at": at, "publish_at": at})
+    elif (task, subject_id) not in signals(session).wakes:
+        session.connection().execute(_now, row)
+        signals(session).wakes.add((task, subject_id))
+
+
+def job_of(session: Session, row: Cluster | Command) -> None:
+    if row.managed_job_id:
+        add(session, row.tenancy, ADVANCE_JOB, row.managed_job_id)
+
+
+def admission(session: Session, tenancy: dict[str, UUID], at: datetime | None = None) -> None:
+    add(session, tenancy, ADMIT, tenancy["workspace_id"], at)
+
+
+def many_jobs(session: Session, tenancy: dict[str, UUID], job_ids: Sequence[UUID]) -> None:
+    """Left to the periodic pass, which feeds the queue no faster than it drains."""
+    rows = [{**tenancy, "task": ADVANCE_JOB, "subject_id": job_id} for job_id in job_ids]
+    session.connection().execute(insert(Wake).values(publish_at=func.now()), rows)
+
+
+def take(session: Session, subject_id: UUID) -> bool:
+    """False if another step has seen to it. Read the subject's state only after this."""
+    return bool(session.connection().execute(_take, {"subject": subject_id}).rowcount)
+
+
+def publish_due(session: Session, at_most: int) -> timedelta | None:
+    """Returns the time until the next is to be published."""
+    due = select(Wake.id).where(Wake.publish_at <= func.now()).order_by(Wake.publish_at).limit(at_most)
+    batch = update(Wake).where(Wake.id.in_(due.with_for_update(skip_locked=True, of=Wake)))
+    sent = batch.values(publish_at=func.now() + RESEND_AFTER).returning(Wake.task, Wake.subject_id)
+    signals(session).wakes.update((task, subject_id) for task, subject_id in session.execute(sent))
+    upcoming: timedelta | None = session.scalar(select(func.min(Wake.publish_at) - func.now()))
+    return upcoming
