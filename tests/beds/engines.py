@@ -1,10 +1,12 @@
 """Postgres and Redis, started as standalone starts them. Run as a module, this installs what is missing."""
 
 import functools
+import json
 import os
 import socket
 from pathlib import Path
 
+import psutil
 import psycopg
 import redis
 
@@ -53,6 +55,9 @@ class Postgres:
     def stop(self):
         self._children.stop(["postgres"])
 
+    def processes(self):
+        return _family(self._home, "postgres")
+
     def new_database(self):
         self._databases += 1
         with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
@@ -78,6 +83,14 @@ class Redis:
 
     def stop(self):
         self._children.stop(["redis"])
+
+    def processes(self):
+        return _family(self._home, "redis")
+
+
+def _family(home, name):
+    parent = psutil.Process(json.loads(home.runtime_file("processes.json").read_bytes())[name]["pid"])
+    return [parent, *parent.children()]
 
 
 if __name__ == "__main__":

@@ -102,7 +102,7 @@ class Ledger:
             self._runtime.blobs.put(key, io.BytesIO(chunk.data))
             place = {"stream": stream, "offset": offset, "size": size, "blob_key": key}
             segments.append(LogSegment(**job.tenancy, **place, job_id=job.id, label=as_text(chunk.label)))
-        with self._fenced() as (session, _):
+        with self._fenced(unless_over=True) as (session, _):
             session.add_all(segments)
 
     def record_job(self, key: JobKey, state: pb.JobState, status: JobStatus) -> None:
@@ -128,10 +128,12 @@ class Ledger:
             span.set_attributes({"job.id": job.number, "job.status": status.value})
 
     @contextlib.contextmanager
-    def _fenced(self) -> Iterator[tuple[Session, Cluster]]:
+    def _fenced(self, unless_over: bool = False) -> Iterator[tuple[Session, Cluster]]:
+        """Once the head is gone there is no later owner, and only this one has its last words."""
         with self._runtime.transaction() as session:
             cluster = clusters.lock(session, self.cluster_id)
-            if (cluster.line_owner_id, cluster.line_epoch) != (self._replica_id, self.epoch):
+            is_ours = (cluster.line_owner_id, cluster.line_epoch) == (self._replica_id, self.epoch)
+            if not (is_ours or (unless_over and not cluster.needs_line)):
                 raise LineLostError
             yield session, cluster
 

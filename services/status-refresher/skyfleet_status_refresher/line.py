@@ -9,6 +9,7 @@ from uuid import UUID
 
 import grpc
 import structlog
+from sqlalchemy.exc import IntegrityError
 
 from skyfleet.bundle.bundles import is_outdated
 from skyfleet.errors import SkyfleetError
@@ -33,14 +34,17 @@ if TYPE_CHECKING:
 CONNECT_SECONDS = (3, 12)
 UPGRADE_RETRY_SECONDS = 60
 CALL_SECONDS = 10
-# A segment is cut at this size or this age. With one more chunk it still fits a gRPC message.
+# A segment is cut at this size. With one more chunk it still fits a gRPC message.
 SEGMENT_BYTES = 2 * 2**20
-SEGMENT_SECONDS = 2
+# Or at an age that grows while a log trickles, or a week of training would make 300,000 of them. The node
+# has those bytes too, and they are stored at once if it goes.
+SEGMENT_SECONDS, LONGEST_SEGMENT_SECONDS, SEGMENT_GROWTH = 2, 600, 8
 
 log = structlog.get_logger()
 
 # After a server's upgrade every line wants one at once, and none is urgent.
 _upgraders = ThreadPoolExecutor(4)
+_parting: set[asyncio.Task[None]] = set()
 
 
 class Line:
@@ -60,6 +64,10 @@ class Line:
         self.channel: grpc.aio.Channel | None = None
 
     def hang_up(self) -> None:
+        if self.logs.jobs_with_pending() and not self._task.cancelling():
+            parting = asyncio.create_task(self._store_last_words())
+            _parting.add(parting)
+            parting.add_done_callback(_parting.discard)
         self._task.cancel()
         if self._upgrading:
             self._upgrading.cancel()
@@ -186,10 +194,18 @@ class Line:
         return self._jobs[number]
 
     async def _cut_segments_by_age(self) -> None:
+        seconds = SEGMENT_SECONDS
         while True:
             await self._has_pending.wait()
-            await asyncio.sleep(SEGMENT_SECONDS)
+            await asyncio.sleep(seconds)
             self._has_pending.clear()
+            await self._store_all_pending()
+            seconds = min(seconds * SEGMENT_GROWTH, LONGEST_SEGMENT_SECONDS)
+
+    async def _store_last_words(self) -> None:
+        # If the line goes on, its next owner gets these bytes from the node. A write that was under way
+        # when we hung up may have stored them.
+        with contextlib.suppress(LineLostError, IntegrityError):
             await self._store_all_pending()
 
     async def _store_all_pending(self) -> None:

@@ -1,7 +1,9 @@
 """Keeps this replica's lease, holds a line to each cluster that it has leased, and watches its accounts."""
 
 import asyncio
+import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from uuid import UUID
 
@@ -22,6 +24,8 @@ from skyfleet_status_refresher.line import Line
 from skyfleet_status_refresher.lookout import Lookout
 
 RECLAIM_SECONDS = 0.02
+# Reading all that a replica holds takes longer the more it holds. In between, it only takes what is free.
+STOCKTAKING_SECONDS_PER_LINE = 0.005
 
 log = structlog.get_logger()
 
@@ -32,6 +36,9 @@ class Switchboard:
         self._id = uuid.uuid4()
         self._lines: dict[UUID, Line] = {}
         self._lookout = Lookout(runtime)
+        self._next_stocktaking = 0.0
+        # Not the loop's own, where the lease would wait behind a thousand lines' writes.
+        self._thread = ThreadPoolExecutor(1)
 
     async def run(self) -> None:
         server, address = await relay.start(self._runtime, self._lines)
@@ -40,7 +47,8 @@ class Switchboard:
         try:
             with wakeups.subscribe(LINES_TOPIC) as subscription:
                 while True:
-                    more = await self._take_stock(address)
+                    is_due = time.monotonic() >= self._next_stocktaking
+                    more = await (self._take_stock(address) if is_due else self._claim_more())
                     await subscription.wait(
                         RECLAIM_SECONDS if more else self._runtime.settings.lease_seconds / 5
                     )
@@ -61,18 +69,34 @@ class Switchboard:
         def renew_and_claim(session: Session) -> tuple[dict[UUID, int], set[Scope], bool]:
             leases.renew(session, self._id, address, timedelta(seconds=settings.lease_seconds))
             leases.evict_expired(session)
-            epochs = leases.claim_lines(session, self._id)
+            leases.claim_lines(session, self._id)
+            epochs = leases.held_lines(session, self._id)
             accounts = leases.claim_accounts(session, self._id)
             whole = {Scope(account_id) for account_id, name in accounts.items() if not is_scoped(name)}
             return epochs, whole | scopes.in_use(session, accounts), leases.has_free_lines(session)
 
         try:
-            epochs, watched, more = await self._runtime.in_transaction(renew_and_claim)
+            epochs, watched, more = await self._runtime.in_transaction(renew_and_claim, self._thread)
         except DBAPIError as error:
             log.warning("lease_not_renewed", error=str(error.orig))
             return False
         self._hold(epochs)
         self._lookout.keep(watched)
+        pause = min(len(epochs) * STOCKTAKING_SECONDS_PER_LINE, settings.lease_seconds / 5)
+        self._next_stocktaking = time.monotonic() + pause
+        return more
+
+    async def _claim_more(self) -> bool:
+        def claim(session: Session) -> tuple[dict[UUID, int], bool]:
+            return leases.claim_lines(session, self._id), leases.has_free_lines(session)
+
+        try:
+            epochs, more = await self._runtime.in_transaction(claim, self._thread)
+        except DBAPIError:
+            return False  # the next stocktaking says so
+        for cluster_id, epoch in epochs.items():
+            self._open(cluster_id, epoch)
+        await asyncio.sleep(RECLAIM_SECONDS)  # so that a burst of changes is one query
         return more
 
     def _hold(self, epochs: dict[UUID, int]) -> None:
@@ -80,5 +104,10 @@ class Switchboard:
             if epochs.get(cluster_id) != line.epoch:
                 self._lines.pop(cluster_id).hang_up()
         for cluster_id in epochs.keys() - self._lines.keys():
-            ledger = Ledger(self._runtime, cluster_id, self._id, epochs[cluster_id])
-            self._lines[cluster_id] = Line(self._runtime, ledger, self._lookout.ask)
+            self._open(cluster_id, epochs[cluster_id])
+
+    def _open(self, cluster_id: UUID, epoch: int) -> None:
+        if earlier := self._lines.get(cluster_id):
+            earlier.hang_up()
+        ledger = Ledger(self._runtime, cluster_id, self._id, epoch)
+        self._lines[cluster_id] = Line(self._runtime, ledger, self._lookout.ask)

@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import contextvars
 import functools
 import resource
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from typing import TypeVar
 
 import celery
@@ -85,12 +87,14 @@ class Runtime:
             yield session
         self.send(database.signals(session))
 
-    async def in_transaction(self, work: Callable[[Session], Value]) -> Value:
+    async def in_transaction(
+        self, work: Callable[[Session], Value], threads: Executor | None = None
+    ) -> Value:
         def run() -> Value:
             with self.transaction() as session:
                 return work(session)
 
-        return await asyncio.to_thread(run)
+        return await asyncio.get_running_loop().run_in_executor(threads, contextvars.copy_context().run, run)
 
     def send(self, signals: database.Signals) -> None:
         try:

@@ -6,7 +6,7 @@ A replica renews one row of its own, whatever it holds. Deleting that row frees 
 from datetime import timedelta
 from uuid import UUID
 
-from sqlalchemy import delete, func, select, update
+from sqlalchemy import BigInteger, delete, func, literal, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
@@ -36,10 +36,17 @@ def resign(session: Session, replica_id: UUID) -> None:
 
 
 def claim_lines(session: Session, replica_id: UUID) -> dict[UUID, int]:
-    """Takes some free lines, and returns the epoch of each that this replica now holds."""
-    free = select(Cluster).where(_line_is_free).limit(CLAIM_BATCH)
-    for cluster in session.scalars(free.with_for_update(key_share=True, skip_locked=True, of=Cluster)):
-        cluster.line_owner_id, cluster.line_epoch = replica_id, next_epoch(cluster.line_epoch)
+    """Takes some free lines, and returns their epochs."""
+    free = select(Cluster.id).where(_line_is_free).limit(CLAIM_BATCH)
+    locked = free.with_for_update(key_share=True, skip_locked=True, of=Cluster).cte()
+    epoch = func.greatest(Cluster.line_epoch + 1, literal(next_epoch(0), BigInteger))
+    taken = (
+        update(Cluster).where(Cluster.id == locked.c.id).values(line_owner_id=replica_id, line_epoch=epoch)
+    )
+    return dict(session.connection().execute(taken.returning(Cluster.id, Cluster.line_epoch)).all())
+
+
+def held_lines(session: Session, replica_id: UUID) -> dict[UUID, int]:
     held = select(Cluster.id, Cluster.line_epoch).where(
         Cluster.needs_line, Cluster.line_owner_id == replica_id
     )

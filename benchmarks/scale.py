@@ -1,0 +1,129 @@
+"""Managed jobs by the thousand, on the real services and simulated nodes. `make bench-scale` runs it."""
+
+import contextlib
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import psutil
+
+from benchmarks.standalone import pss, repeat, report
+from tests.beds.engines import Postgres
+from tests.beds.fleet import SERVICES, Fleet
+from tests.beds.simulated_provider import Simulation
+
+SIZES = [int(word) for word in sys.argv[1:]] or [100, 1000, 10_000]
+LOG_SECONDS = 60
+STEADY_SECONDS = min(120, max(SIZES) / 50)
+MOST_PREEMPTED = 1000
+FINISHED = 100_000
+PATIENCE_SECONDS = 3600
+
+
+def seconds_until(reached: Callable[[], bool], started: float) -> float:
+    while not reached():
+        if time.perf_counter() - started > PATIENCE_SECONDS:
+            raise SystemExit("it never got there")
+        time.sleep(max(0.1, (time.perf_counter() - started) / 100))
+    return time.perf_counter() - started
+
+
+def control_plane(fleet: Fleet, postgres: Postgres) -> list[psutil.Process]:
+    services = [psutil.Process(each[0].pid) for each in fleet.processes.values()]
+    return [*services, *postgres.processes(), *fleet.redis.processes()]
+
+
+def cpu_seconds(processes: list[psutil.Process]) -> float:
+    total = 0.0
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            total += sum(process.cpu_times()[:4])
+    return total
+
+
+def measure(fleet: Fleet, postgres: Postgres, simulation: Simulation, size: int) -> None:
+    def count(condition: str) -> int:
+        return fleet.sql(f"SELECT count(*) FROM managed_jobs WHERE {condition}")[0][0]
+
+    def memory() -> float:
+        return pss(control_plane(fleet, postgres))
+
+    simulation.store.delete("started")
+    started = time.perf_counter()
+    fleet.cli("jobs", "launch", "-y", "--num-jobs", size, "train")
+    running = seconds_until(lambda: count("status = 'RUNNING'") == size, started)
+    peak, spent = memory(), cpu_seconds(control_plane(fleet, postgres))
+    time.sleep(STEADY_SECONDS)
+    cores = (cpu_seconds(control_plane(fleet, postgres)) - spent) / STEADY_SECONDS
+    peak, preempted = max(peak, memory()), min(size, MOST_PREEMPTED)
+
+    started = time.perf_counter()
+    simulation.preempt(simulation.machines()[:preempted])
+    recovered = seconds_until(lambda: count("status = 'RUNNING' AND recoveries = 1") == preempted, started)
+    peak = max(peak, memory())
+    if len(simulation.started()) != size + preempted:
+        raise SystemExit("a job ran more often than it was preempted")
+
+    started = time.perf_counter()
+    fleet.cli("jobs", "cancel", "-y", "--all")
+    cancelled = seconds_until(lambda: count("ended_at IS NULL") == 0, started)
+    if simulation.machines():
+        raise SystemExit("machines are left")
+    cells = [f"{size:,}", f"{running:.1f} s", f"{peak:,.0f} MiB", f"{cores:.2f}"]
+    print(f"| {' | '.join(cells)} | {preempted:,} in {recovered:.1f} s | {cancelled:.1f} s |", flush=True)
+
+
+def long_history(fleet: Fleet) -> None:
+    """Copies of one finished job, each a submission of its own, after the sweeps above."""
+    fleet.cli("jobs", "launch", "-y", "sleep 0")
+    [(last,)] = fleet.sql("SELECT max(number) FROM managed_jobs")
+    for table, number, key, more in (
+        ("submissions", "first_number", "md5(n::text)", ""),
+        ("managed_jobs", "number", "gen_random_uuid()", ", 'submission_id', md5(n::text)"),
+    ):
+        fleet.sql(f"""
+            INSERT INTO {table} SELECT copy.*
+            FROM {table} t, generate_series({last + 1}, {last + FINISHED}) n,
+            jsonb_populate_record(t, jsonb_build_object('id', {key}, '{number}', n{more})) copy
+            WHERE t.{number} = {last}
+        """)
+    fleet.sql("ANALYZE")
+
+    def timed(*flags: str) -> float:
+        started = time.perf_counter()
+        fleet.cli("jobs", "queue", *flags)
+        return time.perf_counter() - started
+
+    print(f"\n| With {FINISHED:,} more that have finished | Measured | Target |\n| --- | --- | --- |")
+    for flags in ([], ["--skip-finished"], ["--status", "FAILED"], ["--status", "CANCELLED"]):
+        report(f"`{' '.join(['jobs queue', *flags])}`", repeat(lambda f=flags: timed(*f)), "s", 0.5)
+
+
+def main() -> None:
+    print(f"{os.cpu_count()} cores. Simulated nodes, each logging 100 bytes every {LOG_SECONDS} s.\n")
+    print(
+        "| Jobs | All running | Memory | Cores, once steady | Preempted and running again | All cancelled |"
+    )
+    print("| --- " * 6 + "|")
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        postgres = Postgres(folder / "postgres")
+        stack.callback(postgres.stop)
+        simulation = stack.enter_context(contextlib.closing(Simulation(folder / "cloud", 2, LOG_SECONDS)))
+        (folder / "fleet").mkdir()
+        defaults = {"survey_seconds": 5, "retry_until_up_seconds": 10}
+        fleet = stack.enter_context(contextlib.closing(Fleet(folder / "fleet", postgres, **defaults)))
+        fleet.environment |= simulation.environment
+        fleet.enrol("alice", "default", fleet.token, providers=["simulated"])
+        fleet.start(*SERVICES)
+        fleet.cli("jobs", "launch", "-y", "sleep 0")
+        for size in SIZES:
+            measure(fleet, postgres, simulation, size)
+        long_history(fleet)
+
+
+if __name__ == "__main__":
+    main()
