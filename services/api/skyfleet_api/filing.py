@@ -50,7 +50,7 @@ class Filing:
             command = self._replay(session, fingerprint)
             if command is None:
                 self._check(session, kind, cluster_name, body)
-                command = commands.file(
+                filed = commands.file(
                     session,
                     self._caller.tenancy,
                     kind,
@@ -61,6 +61,7 @@ class Filing:
                     fingerprint=fingerprint,
                     traceparent=telemetry.current_traceparent(),
                 )
+                command = session.get(Command, filed) if filed else None
             # A twin that arrived at the same moment may have taken the key.
             command = command or self._replay(session, fingerprint)
             if command is None:

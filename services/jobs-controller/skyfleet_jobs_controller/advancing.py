@@ -6,7 +6,7 @@ from datetime import datetime
 from uuid import UUID
 
 from sqlalchemy import bindparam, func, select, update
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, lazyload
 
 from skyfleet.lifecycle.managed import Phase
 from skyfleet.platform.runtime import Runtime
@@ -21,7 +21,9 @@ from skyfleet_jobs_controller.decisions.values import Capacity, Decision, Event,
 from skyfleet_jobs_controller.filing import Filing
 from skyfleet_jobs_controller.submissions import Plan, plan_of
 
-_LOCK = select(ManagedJob).filter_by(id=bindparam("id")).with_for_update(key_share=True, of=ManagedJob)
+_LOCK = (
+    select(ManagedJob).filter_by(id=bindparam("id")).options(lazyload("*")).with_for_update(key_share=True)
+)
 _LONGEST_STREAK = admission.MOST_AT_ONCE * admission.GRANTS_PER_WIDENING
 
 

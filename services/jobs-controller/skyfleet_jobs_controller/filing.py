@@ -5,13 +5,12 @@ import secrets
 from typing import Any
 from uuid import UUID
 
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from skyfleet.platform.runtime import Runtime
 from skyfleet.schemas.requests import RequestKind, WholeTask
 from skyfleet.store import commands
-from skyfleet.store.tables import ManagedAttempt, ManagedJob, Submission
+from skyfleet.store.tables import ManagedAttempt, ManagedJob
 from skyfleet_jobs_controller.decisions.values import Join
 from skyfleet_jobs_controller.submissions import Plan
 
@@ -53,10 +52,9 @@ class Filing:
 
     def _file(self, kind: RequestKind, attempt: ManagedAttempt, body: Any, **columns: Any) -> UUID | None:
         ours = {"managed_job_id": self._job.id, "traceparent": self._plan.traceparent}
-        command = commands.file(
+        return commands.file(
             self._session, self._job.tenancy, kind, attempt.cluster_name, body, **ours, **columns
         )
-        return command.id if command else None
 
     def _body(self, index: int, runs: bool) -> dict[str, Any]:
         whole = self._plan.request.tasks[index]
@@ -71,8 +69,7 @@ class Filing:
         return body
 
     def _sealed_secrets(self, index: int) -> str | None:
-        sealed = self._session.scalar(select(Submission.sealed_secrets).filter_by(id=self._job.submission_id))
-        own = sealed and self._runtime.sealer.open(sealed)[index]
+        own = self._plan.sealed_secrets and self._runtime.sealer.open(self._plan.sealed_secrets)[index]
         return self._runtime.sealer.seal(own) if own else None
 
 

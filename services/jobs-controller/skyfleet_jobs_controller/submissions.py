@@ -22,6 +22,7 @@ class Plan:
     priority: int
     waitlist_ids: list[UUID]
     together_in: Offer | None
+    sealed_secrets: str | None
     traceparent: str | None
 
     @classmethod
@@ -43,7 +44,14 @@ class Plan:
         pause = runtime.settings.retry_until_up_seconds
         rules = Rules(request.name, tasks, request.is_group, request.inter_connection, pause)
         return cls(
-            request, rules, row.first_number, row.priority, row.waitlist_ids, row.together_in, row.traceparent
+            request,
+            rules,
+            row.first_number,
+            row.priority,
+            row.waitlist_ids,
+            row.together_in,
+            row.sealed_secrets,
+            row.traceparent,
         )
 
 

@@ -58,6 +58,7 @@ def submit_job(work: Work) -> Outcome:
         return Done(Result(cluster_id=work.cluster.id, offer=work.cluster.offer))
     with work.transaction() as transaction:
         job = jobs.of_command(transaction.session, work.command.id) or _new_job(transaction, task)
+        user = transaction.command.owner.name
     cluster, sealed = work.cluster, work.command.sealed_secrets
     region, zone = (cluster.offer.region, cluster.offer.zone) if cluster.offer else (None, None)
     cloud = binding.provider(work).display_name
@@ -71,7 +72,7 @@ def submit_job(work: Work) -> Outcome:
         run=task.run or "",
         envs=task.envs,
         secrets=work.runtime.sealer.open(sealed) if sealed else None,
-        user=work.command.owner.name,
+        user=user,
         task_id=f"sky-{job.created_at:%Y-%m-%d-%H-%M-%S-%f}_{cluster.name}_{job.number}",
         cluster=pb.ClusterInfo(name=cluster.name, cloud=cloud, region=region, zone=zone),
         traceparent=telemetry.current_traceparent() or "",

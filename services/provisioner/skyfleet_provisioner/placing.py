@@ -74,7 +74,7 @@ def place(work: Work) -> Outcome:
             **cluster.tenancy,
             id=uuid.uuid4(),
             cluster_id=cluster.id,
-            account_id=sellers.accounts[offer.cloud],
+            account_id=sellers.accounts[offer.cloud].id,
             scope=scope,
             offer=offer,
             resources=choice.resources,
@@ -157,8 +157,8 @@ def _tried(work: Work) -> list[Shortage]:
 
 
 def _recent_shortages(work: Work) -> list[Shortage]:
-    with work.runtime.transaction() as session:
-        return shortages.recent(session, work.command.workspace_id)
+    recent = work.runtime.read(shortages.RECENT, workspace_id=work.command.workspace_id)
+    return [shortage for (shortage,) in recent]
 
 
 def say_caveats(work: Work, sellers: Sellers, choice: optimizer.Choice, mount_paths: Sequence[str]) -> None:

@@ -1,8 +1,10 @@
 """Getting a cluster's nodes running and its agents answering."""
 
+from sqlalchemy import bindparam, func, select
+
 from skyfleet.errors import ClusterNotUpError, ConflictError, ResourcesUnavailableError, TransientError
 from skyfleet.lifecycle.reports import NodeState
-from skyfleet.lifecycle.status import Activity, derive_status, details
+from skyfleet.lifecycle.status import Activity, Status, derive_status, details
 from skyfleet.nodes.channels import agent_config
 from skyfleet.platform.trust import Trust
 from skyfleet.platform.workflow import Again, BackTo, Outcome, Work
@@ -11,7 +13,6 @@ from skyfleet.providers.protocol import LaunchOrder, RegistryLogin
 from skyfleet.schemas.clusters import ClusterStatus
 from skyfleet.schemas.requests import LaunchRequest
 from skyfleet.store import clusters
-from skyfleet.store.database import now
 from skyfleet.store.tables import Attempt, Cluster
 from skyfleet_provisioner import binding, hooks, placing
 
@@ -21,6 +22,13 @@ BOOT_CHECKS = 900
 QUIET_BOOT_CHECKS = 5
 UNANSWERED_TRIES = 7
 
+_ORDERED = (
+    select(Attempt.id, Attempt.offer, Attempt.resources, Attempt.sealed_settings, Cluster.sealed_trust)
+    .add_columns((func.now() - Attempt.created_at).label("waited"))
+    .join_from(Attempt, Cluster, Cluster.id == Attempt.cluster_id)
+    .where(Attempt.id == bindparam("id"))
+)
+
 
 def provision(work: Work) -> Outcome:
     return _launch_nodes(work) if work.command.notes.get("created") else _start_stopped_nodes(work)
@@ -28,16 +36,16 @@ def provision(work: Work) -> Outcome:
 
 def await_agents(work: Work) -> Outcome:
     launching = work.cluster.activity is Activity.LAUNCHING
-    if launching and (work.command.tries or work.command.errors):
+    is_up = _health(work.cluster).status is ClusterStatus.UP
+    if launching and not is_up and (work.command.tries or work.command.errors):
         binding.observe_nodes(work)
-    with work.transaction() as transaction:
-        cluster = transaction.cluster
-        health = derive_status(None, cluster.num_nodes, cluster.nodes, cluster.agent, autodown=False)
-        if health.status is ClusterStatus.UP:
-            cluster.activity = None
-            clusters.restate(transaction.session, cluster)
+    cluster, health = work.cluster, _health(work.cluster)
+    if health.status is ClusterStatus.UP:
+        with work.transaction() as transaction:
+            transaction.cluster.activity = None
+            clusters.restate(transaction.session, transaction.cluster)
             transaction.say(f"Cluster {cluster.name} is up.")
-            return None
+        return None
     alive = sum(not node.state.is_off for node in cluster.nodes)
     if alive < cluster.num_nodes or work.command.tries >= BOOT_CHECKS:
         raise ClusterNotUpError(f"Cluster {cluster.name} did not come up: {health.reason}.")
@@ -46,6 +54,10 @@ def await_agents(work: Work) -> Outcome:
     if work.command.tries >= QUIET_BOOT_CHECKS:
         work.say(f"Not up yet: {health.reason}.")
     return Again(BOOT_CHECK_SECONDS)
+
+
+def _health(cluster: Cluster) -> Status:
+    return derive_status(None, cluster.num_nodes, cluster.nodes, cluster.agent, autodown=False)
 
 
 def _launch_nodes(work: Work) -> Outcome:
@@ -75,10 +87,9 @@ def _launch_nodes(work: Work) -> Outcome:
 
 def _order(work: Work) -> LaunchOrder:
     sealer, request, sealed = work.runtime.sealer, work.body(LaunchRequest), work.command.sealed_secrets
-    with work.transaction() as transaction:
-        cluster, attempt = transaction.cluster, transaction.session.get_one(Attempt, work.cluster.attempt_id)
-        agent = agent_config(Trust.open(sealer, cluster.sealed_trust), work.runtime.settings)
-        waited = now(transaction.session) - attempt.created_at
+    cluster = work.cluster
+    [attempt] = work.runtime.read(_ORDERED, id=cluster.attempt_id)
+    agent = agent_config(Trust.open(sealer, attempt.sealed_trust), work.runtime.settings)
     variables = request.task.envs | (sealer.open(sealed) if sealed else {})
     login = [variables.get(f"SKYPILOT_DOCKER_{part}", "") for part in ("SERVER", "USERNAME", "PASSWORD")]
     return LaunchOrder(
@@ -92,7 +103,7 @@ def _order(work: Work) -> LaunchOrder:
         cluster_name=cluster.name,
         login=RegistryLogin(*login) if any(login) else None,
         notice_seconds=hooks.seconds_by_event(request.hooks).get("preemption", 0),
-        waited_seconds=waited.total_seconds(),
+        waited_seconds=attempt.waited.total_seconds(),
     )
 
 

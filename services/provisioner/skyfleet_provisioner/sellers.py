@@ -2,9 +2,6 @@
 
 import functools
 from collections.abc import Iterable, Sequence
-from uuid import UUID
-
-from sqlalchemy import select
 
 from skyfleet.catalog.library import DEFAULT_CLOUDS
 from skyfleet.catalog.market import OWNED, Market
@@ -13,7 +10,7 @@ from skyfleet.errors import SkyfleetError
 from skyfleet.placement.choice import LOCAL, providers_to_ask
 from skyfleet.placement.fit import NoOfferError
 from skyfleet.placement.optimizer import Seller
-from skyfleet.platform.accounts import provider_of
+from skyfleet.platform.accounts import accounts_in, provider_for
 from skyfleet.platform.config import config_for
 from skyfleet.platform.workflow import Done, Outcome, Work
 from skyfleet.providers.errors import DeniedError
@@ -21,8 +18,6 @@ from skyfleet.providers.protocol import Owned, Provider, Scoped
 from skyfleet.providers.registry import installed_providers
 from skyfleet.schemas.offers import Offer, ProviderCheck
 from skyfleet.schemas.requests import CheckRequest, Result
-from skyfleet.store.scopes import Scope
-from skyfleet.store.tables import Account
 from skyfleet.task import infra
 from skyfleet.task.fields import suggest
 from skyfleet.task.resources import Resources
@@ -33,9 +28,7 @@ class Sellers:
         self._runtime = work.runtime
         self.config = config_for(work.runtime, work.command.workspace_id, client_config)
         self.market = Market(work.runtime.catalogs)
-        with work.runtime.transaction() as session:
-            rows = session.scalars(select(Account).filter_by(workspace_id=work.command.workspace_id))
-            self.accounts: dict[str, UUID] = {account.provider: account.id for account in rows}
+        self.accounts = accounts_in(work.runtime, work.command.workspace_id)
         self.provider = functools.cache(self._provider)
 
     def for_resources(self, resources: Resources) -> list[Seller]:
@@ -74,7 +67,7 @@ class Sellers:
         return provider.scope_of(offer) if isinstance(provider, Scoped) else ""
 
     def _provider(self, name: str) -> Provider:
-        return provider_of(self._runtime, Scope(self.accounts[name]), self.config, self.market)
+        return provider_for(self._runtime, self.accounts[name], "", self.config, self.market)
 
     def _is_set_up(self, name: str) -> bool:
         try:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from uuid import UUID
 
-from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy import bindparam, select
+from sqlalchemy.orm import Session, lazyload
 
 from skyfleet.blobs import segment_key
 from skyfleet.lifecycle.reports import AgentReport, Node, NodeState, as_text
@@ -21,6 +21,16 @@ from skyfleet.store import clusters, commands, jobs, wakes
 from skyfleet.store.scopes import Scope
 from skyfleet.store.tables import Attempt, Cluster, Command, Job, LogSegment
 from skyfleet_proto import agent_pb2 as pb
+
+_ATTEMPT = (
+    select(Attempt.account_id, Attempt.scope, Cluster.sealed_trust)
+    .join_from(Attempt, Cluster, Cluster.id == Attempt.cluster_id)
+    .where(Attempt.id == bindparam("id"))
+)
+_JOB_KEY = select(Job.id, Job.workspace_id, Job.owner_id, Job.settled).filter_by(
+    cluster_id=bindparam("cluster_id"), number=bindparam("number")
+)
+_JOB = select(Job).filter_by(id=bindparam("id")).options(lazyload("*"))
 
 
 class LineLostError(Exception):
@@ -58,8 +68,8 @@ class Ledger:
             head = clusters.head_of(cluster.nodes)
             if head is None:
                 raise LineLostError
-            attempt = session.get_one(Attempt, head.attempt_id)
-            unsettled = session.scalars(jobs.unsettled_on(cluster.id)).all()
+            attempt = session.connection().execute(_ATTEMPT, {"id": head.attempt_id}).one()
+            unsettled = session.scalars(jobs.unsettled_on(cluster.id)).all() if cluster.last_job_id else []
             resume = [
                 pb.LogPosition(job_id=job.number, stream=stream, offset=offset)
                 for job in unsettled
@@ -69,7 +79,7 @@ class Ledger:
                 scope=Scope(attempt.account_id, attempt.scope),
                 head=head,
                 workers=[node for node in cluster.nodes if node.index and node.state is NodeState.RUNNING],
-                trust=Trust.open(self._runtime.sealer, cluster.sealed_trust),
+                trust=Trust.open(self._runtime.sealer, attempt.sealed_trust),
                 watch=pb.WatchRequest(line_epoch=self.epoch, membership=_membership(cluster), resume=resume),
                 jobs_to_cancel=[
                     job.number for job in unsettled if job.cancel_requested or job.status.is_final
@@ -77,9 +87,9 @@ class Ledger:
             )
 
     def find_job(self, number: int) -> JobKey | None:
-        with self._runtime.transaction() as session:
-            job = session.scalar(select(Job).filter_by(cluster_id=self.cluster_id, number=number))
-            return JobKey(job.id, job.tenancy, job.settled) if job else None
+        for job in self._runtime.read(_JOB_KEY, cluster_id=self.cluster_id, number=number):
+            return JobKey(job.id, {"workspace_id": job.workspace_id, "owner_id": job.owner_id}, job.settled)
+        return None
 
     def record_report(self, report: AgentReport, autostop_due: bool = False) -> None:
         with self._fenced() as (session, cluster):
@@ -108,7 +118,7 @@ class Ledger:
     def record_job(self, key: JobKey, state: pb.JobState, status: JobStatus) -> None:
         """A final state settles the job, so all of its logs must be stored first."""
         with self._fenced() as (session, cluster):
-            job = session.get_one(Job, key.id)
+            job = session.scalars(_JOB, {"id": key.id}).one()
             if job.status.is_final and not status.is_final:
                 return
             job.status, job.reason = status, as_text(state.reason) or None

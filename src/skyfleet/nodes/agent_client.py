@@ -39,11 +39,10 @@ class SilentAgentError(TransientError):
 
 class AgentClient:
     def __init__(self, runtime: Runtime, cluster_id: UUID, epoch: int | None = None) -> None:
-        with runtime.transaction() as session:
-            address = leases.line_address(session, cluster_id)
-        if address is None:
+        owner = runtime.read(leases.LINE_ADDRESS, id=cluster_id)
+        if not owner:
             raise TransientError("no status-refresher holds a line to the cluster")
-        self._stub = _stub(runtime, address)
+        self._stub = _stub(runtime, owner[0].address)
         self._headers = {CLUSTER_HEADER: str(cluster_id)} | (
             {} if epoch is None else {EPOCH_HEADER: str(epoch)}
         )

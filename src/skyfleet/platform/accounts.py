@@ -5,37 +5,60 @@ from collections.abc import Callable, Mapping
 from typing import Any
 from uuid import UUID
 
+from sqlalchemy import Row, bindparam, select
+
 from skyfleet.catalog.market import Market
 from skyfleet.config.layers import Config
 from skyfleet.platform.config import config_for
 from skyfleet.platform.runtime import Runtime
+from skyfleet.providers.errors import DeniedError
 from skyfleet.providers.protocol import Provider, ProviderContext
 from skyfleet.providers.registry import provider_class
 from skyfleet.store.scopes import Scope
 from skyfleet.store.tables import Account, Attempt
+
+AccountRow = Row[*tuple[Any, ...]]
+
+_accounts = select(Account.id, Account.workspace_id, Account.provider, Account.sealed_config)
+_ACCOUNT = _accounts.where(Account.id == bindparam("id"))
+_IN_WORKSPACE = _accounts.where(Account.workspace_id == bindparam("id"))
+_ATTEMPT = (
+    _accounts.add_columns(Attempt.scope, Attempt.sealed_settings)
+    .join_from(Account, Attempt)
+    .where(Attempt.id == bindparam("id"))
+)
 
 
 def provider_of(
     runtime: Runtime, scope: Scope, config: Config | None = None, market: Market | None = None
 ) -> Provider:
     """With no config, it has the server's own."""
-    with runtime.transaction() as session:
-        account = session.get_one(Account, scope.account_id)
+    found = runtime.read(_ACCOUNT, id=scope.account_id)
+    if not found:
+        raise DeniedError("The provider's account has been removed.")
+    return provider_for(runtime, found[0], scope.name, config, market)
+
+
+def provider_for(
+    runtime: Runtime, account: AccountRow, scope: str, config: Config | None, market: Market | None
+) -> Provider:
     layers = functools.cache(lambda: config or config_for(runtime, account.workspace_id))
-    return _build(runtime, account, scope.name, lambda at: layers().of_provider(account.provider, at), market)
+    return _build(runtime, account, scope, lambda at: layers().of_provider(account.provider, at), market)
 
 
 def provider_of_attempt(runtime: Runtime, attempt_id: UUID | None) -> Provider:
     """With the settings of its launch, whatever the config has become since."""
-    with runtime.transaction() as session:
-        attempt = session.get_one(Attempt, attempt_id)
-        account = session.get_one(Account, attempt.account_id)
-    return _build(runtime, account, attempt.scope, lambda _: runtime.sealer.open(attempt.sealed_settings))
+    [found] = runtime.read(_ATTEMPT, id=attempt_id)
+    return _build(runtime, found, found.scope, lambda _: runtime.sealer.open(found.sealed_settings))
+
+
+def accounts_in(runtime: Runtime, workspace_id: UUID) -> dict[str, AccountRow]:
+    return {account.provider: account for account in runtime.read(_IN_WORKSPACE, id=workspace_id)}
 
 
 def _build(
     runtime: Runtime,
-    account: Account,
+    account: AccountRow,
     scope: str,
     settings: Callable[[str | None], Mapping[str, Any]],
     market: Market | None = None,

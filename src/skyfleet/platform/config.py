@@ -1,7 +1,10 @@
 """The config that applies to one command: the server's file, under what its client sent."""
 
+import functools
 from collections.abc import Sequence
 from uuid import UUID
+
+from sqlalchemy import select
 
 from skyfleet.config import files, keys
 from skyfleet.config.layers import Config
@@ -13,9 +16,7 @@ from skyfleet.store.tables import Workspace
 def config_for(runtime: Runtime, workspace_id: UUID, client: Sequence[keys.Layer] = ()) -> Config:
     """The file is read each time, so an edit needs no restart."""
     server = files.load_file(files.first_present(runtime.settings.config_files)).values
-    with runtime.transaction() as session:
-        workspace = session.get_one(Workspace, workspace_id).name
-    return Config(server, workspace, client)
+    return Config(server, _name_of(runtime, workspace_id), client)
 
 
 def refuse_admin_policy(runtime: Runtime) -> None:
@@ -23,3 +24,8 @@ def refuse_admin_policy(runtime: Runtime) -> None:
     loaded = files.load_file(files.first_present(runtime.settings.config_files))
     if "admin_policy" in loaded.values:
         raise InvalidError(str(loaded.document.problem(("admin_policy",), keys.NO_ADMIN_POLICY)))
+
+
+@functools.lru_cache(maxsize=1024)
+def _name_of(runtime: Runtime, workspace_id: UUID) -> str:
+    return str(runtime.read(select(Workspace.name).filter_by(id=workspace_id))[0].name)

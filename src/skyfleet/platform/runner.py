@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
+from typing import Any
 from uuid import UUID
 
 import structlog
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.exc import InterfaceError, InternalError, OperationalError
 
 from skyfleet.errors import SkyfleetError, TransientError, kind_of
@@ -25,13 +26,17 @@ from skyfleet.platform.workflow import (
     Workflow,
 )
 from skyfleet.schemas.requests import RequestKind, RequestStatus
-from skyfleet.store import clusters, commands
-from skyfleet.store.database import now, signals
+from skyfleet.store import commands
+from skyfleet.store.database import Signals, now
 from skyfleet.store.tables import Command
 
 # An error that nobody planned for is probably a bug, which more tries will not mend.
 UNEXPECTED_ERROR_TRIES = 3
 LONGEST_RETRY_SECONDS = 2.0
+
+_UNFINISHED = select(Command.lane, Command.cluster_id, Command.body).filter_by(
+    id=bindparam("id"), finished_at=None
+)
 
 log = structlog.get_logger()
 
@@ -53,25 +58,24 @@ class Runner:
 
     def advance(self, command_id: UUID) -> None:
         """A message may come twice, late, or for a command that waits its turn; then this does nothing."""
-        with self._runtime.transaction() as session:
-            lane = session.scalar(select(Command.lane).filter_by(id=command_id, finished_at=None))
-        if lane is None:
+        found = self._runtime.read(_UNFINISHED, id=command_id)
+        if not found:
             return
+        lane, cluster_id, body = found[0]
         with self._locks.try_holding(lane) as held:
             if not held:
                 return
-            if work := self._claim(command_id, lane):
+            if work := self._claim(command_id, lane, cluster_id, body):
                 self._run(work)
         # Messages that met our lock were dropped, so the lane's next move is ours to announce.
-        with self._runtime.transaction() as session:
-            if head := commands.due_head_of(session, lane):
-                signals(session).commands.add(head)
+        heads = self._runtime.read(commands.DUE_HEAD, lane=lane)
+        self._runtime.send(Signals(commands={(queue, head) for queue, head, is_due in heads if is_due}))
 
-    def _claim(self, command_id: UUID, lane: str) -> Work | None:
+    def _claim(
+        self, command_id: UUID, lane: str, cluster_id: UUID | None, body: dict[str, Any]
+    ) -> Work | None:
         with self._runtime.transaction() as session:
-            cluster_id = session.scalar(select(Command.cluster_id).filter_by(id=command_id))
-            cluster = clusters.lock(session, cluster_id) if cluster_id else None
-            command = commands.lock(session, command_id)
+            command, cluster = commands.lock_with_cluster(session, command_id, cluster_id)
             is_its_turn = commands.due_head_of(session, lane) == (self._queue, command_id)
             if command.cluster_id != cluster_id or not is_its_turn:
                 return None
@@ -82,7 +86,7 @@ class Runner:
             if cluster:
                 claimed.bind(cluster)
             self._heed_cancellation(claimed)
-            return Work(self._runtime, claimed)
+            return Work(self._runtime, claimed, body)
 
     def _run(self, work: Work) -> None:
         command = work.command
@@ -114,6 +118,9 @@ class Runner:
             error = raised
             if not isinstance(error, SkyfleetError):
                 log.exception("step_crashed", step=step.__name__)
+        following = self._steps_after(work.command)
+        if error is None and outcome is None and following and work.move_on(following[0]):
+            return
         with work.transaction() as transaction:
             if error:
                 self._record_error(transaction, error, woken_at)
@@ -124,8 +131,7 @@ class Runner:
     def _record_outcome(self, transaction: Transaction, outcome: Outcome, woken_at: datetime) -> None:
         command = transaction.command
         command.errors = 0
-        steps = self._steps_of(command)
-        following = steps[steps.index(self._step_of(command)) + 1 :]
+        following = self._steps_after(command)
         if isinstance(outcome, Again):
             _wait(transaction, outcome.seconds, woken_at)
             command.tries += command.status is RequestStatus.WAITING
@@ -179,6 +185,10 @@ class Runner:
     def _steps_of(self, command: Command) -> list[Step]:
         workflow = self._workflows[command.kind]
         return list(workflow.undo if command.outcome else workflow.steps)
+
+    def _steps_after(self, command: Command) -> list[Step]:
+        steps = self._steps_of(command)
+        return steps[steps.index(self._step_of(command)) + 1 :]
 
     def _step_of(self, command: Command) -> Step:
         return next(step for step in self._steps_of(command) if step.__name__ == command.step)

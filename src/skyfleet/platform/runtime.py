@@ -5,9 +5,9 @@ import contextlib
 import contextvars
 import functools
 import resource
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import celery
 import kombu.exceptions
@@ -15,7 +15,7 @@ import redis
 import structlog
 from redis.backoff import NoBackoff
 from redis.retry import Retry
-from sqlalchemy import select
+from sqlalchemy import Executable, Row, select
 from sqlalchemy.exc import ProgrammingError
 from sqlalchemy.orm import Session
 
@@ -44,6 +44,7 @@ class Runtime:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.engine = database.connect(settings.database_url.get_secret_value())
+        self._reader = self.engine.execution_options(isolation_level="AUTOCOMMIT")
         self.sealer = Sealer([key.get_secret_value() for key in settings.encryption_keys])
         self.blobs: BlobStore = FolderBlobStore(settings.blob_folder)
         self.catalogs = Catalogs(self.blobs, settings.catalog_dir, settings.catalog_url)
@@ -86,6 +87,11 @@ class Runtime:
         with Session(self.engine, expire_on_commit=False) as session, session.begin():
             yield session
         self.send(database.signals(session))
+
+    def read(self, query: Executable, **parameters: object) -> Sequence[Row[*tuple[Any, ...]]]:
+        """One round trip, where a transaction takes three. On a hot path, build the query only once."""
+        with self._reader.connect() as connection:
+            return connection.execute(query, parameters).all()
 
     async def in_transaction(
         self, work: Callable[[Session], Value], threads: Executor | None = None

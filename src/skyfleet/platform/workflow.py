@@ -5,6 +5,7 @@ tried again soon, and any other SkyfleetError to fail the command with that mess
 """
 
 import contextlib
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -15,9 +16,11 @@ from sqlalchemy.orm import Session
 from skyfleet.errors import ClusterNotUpError
 from skyfleet.platform.runtime import Runtime
 from skyfleet.schemas.requests import Result
-from skyfleet.store import clusters, commands
+from skyfleet.store import commands
 from skyfleet.store.database import next_epoch
 from skyfleet.store.tables import Cluster, Command
+
+FRESH_SECONDS = 0.25
 
 Body = TypeVar("Body", bound=BaseModel)
 
@@ -96,10 +99,13 @@ class Transaction:
 class Work:
     """A command in one worker's hands. `command` and `cluster` are as of its last transaction."""
 
-    def __init__(self, runtime: Runtime, claimed: Transaction) -> None:
+    def __init__(self, runtime: Runtime, claimed: Transaction, body: dict[str, Any]) -> None:
         self.runtime = runtime
-        self._body = claimed.command.body
+        self._body = body
+        self._parsed: dict[type[BaseModel], Any] = {}
         self._last = claimed
+        self._last_at = time.monotonic()
+        self._has_moved_on = False
 
     @property
     def command(self) -> Command:
@@ -119,7 +125,10 @@ class Work:
         return cluster.epoch if cluster and commands.holds_cluster(self.command) else None
 
     def body(self, shape: type[Body]) -> Body:
-        return shape.model_validate(self._body)
+        if shape not in self._parsed:
+            self._parsed[shape] = shape.model_validate(self._body)
+        parsed: Body = self._parsed[shape]
+        return parsed
 
     def field(self, name: str) -> Any:
         """For a step that several kinds of command share, of which only some have the field."""
@@ -129,13 +138,25 @@ class Work:
     def transaction(self) -> Iterator[Transaction]:
         """The only way a step writes. Raises SupersededError unless the claim and the epoch still stand."""
         with self.runtime.transaction() as session:
-            cluster = clusters.lock(session, self.command.cluster_id) if self.command.cluster_id else None
-            command = commands.lock(session, self.command.id)
+            command, cluster = commands.lock_with_cluster(session, self.command.id, self.command.cluster_id)
             if command.claim != self.command.claim or (cluster and self.epoch not in (None, cluster.epoch)):
                 raise SupersededError
+            if self._has_moved_on:
+                command.step, command.tries, command.errors = self.command.step, 0, 0
             transaction = Transaction(session, command, cluster)
             yield transaction
-        self._last = transaction
+        self._last, self._last_at, self._has_moved_on = transaction, time.monotonic(), False
+
+    def move_on(self, step: Step) -> bool:
+        """The next transaction records it, so a crash only repeats steps that wrote nothing since.
+
+        False if it is time to look at the row, which may have been cancelled.
+        """
+        if self.command.cancel_requested or time.monotonic() - self._last_at > FRESH_SECONDS:
+            return False
+        self.command.step, self.command.tries, self.command.errors = step.__name__, 0, 0
+        self._has_moved_on = True
+        return True
 
     def say(self, text: str) -> None:
         if text != self.command.last_message:

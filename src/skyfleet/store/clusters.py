@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from datetime import datetime
 from uuid import UUID
 
-from sqlalchemy import ColumnElement, Select, func, select, update
-from sqlalchemy.orm import Session
+from sqlalchemy import ColumnElement, Select, bindparam, func, select, update
+from sqlalchemy.orm import Session, lazyload
 
 from skyfleet.errors import ClusterDoesNotExist
 from skyfleet.lifecycle.reports import Node, NodeState, with_last_words
-from skyfleet.lifecycle.status import Status, derive_status
+from skyfleet.lifecycle.status import Activity, Status, derive_status
 from skyfleet.schemas.clusters import ClusterStatus, EndCause
 from skyfleet.schemas.jobs import JobStatus
 from skyfleet.store import commands, jobs, wakes
@@ -18,6 +18,17 @@ from skyfleet.store.database import next_epoch, now, signals
 from skyfleet.store.tables import Attempt, Cluster, ClusterEvent, ManagedJob
 
 LINES_TOPIC = "lines"
+
+_LOCK = (
+    select(Cluster)
+    .filter_by(id=bindparam("id"))
+    .options(lazyload("*"))
+    .with_for_update(key_share=True)
+    .execution_options(populate_existing=True)
+)
+_LIVE_ID = select(Cluster.id).filter_by(
+    workspace_id=bindparam("workspace"), name=bindparam("name"), ended_at=None
+)
 
 
 def live_in(workspace_id: UUID, owner_id: UUID | None = None) -> Select[Cluster]:
@@ -38,7 +49,7 @@ def managing_job(session: Session, workspace_id: UUID, name: str) -> int | None:
 
 
 def live_id(session: Session, workspace_id: UUID, name: str) -> UUID | None:
-    return session.scalar(live_in(workspace_id).filter_by(name=name).with_only_columns(Cluster.id))
+    return session.connection().scalar(_LIVE_ID, {"workspace": workspace_id, "name": name})
 
 
 def not_found(name: str | None) -> ClusterDoesNotExist:
@@ -57,9 +68,7 @@ def look_up(session: Session, workspace_id: UUID, name_or_id: str) -> Cluster:
 
 
 def lock(session: Session, cluster_id: UUID) -> Cluster:
-    return session.get_one(
-        Cluster, cluster_id, with_for_update={"key_share": True, "of": Cluster}, populate_existing=True
-    )
+    return session.scalars(_LOCK, {"id": cluster_id}).one()
 
 
 def head_of(nodes: Sequence[Node]) -> Node | None:
@@ -152,7 +161,8 @@ def why_not_terminated(session: Session, cluster: Cluster) -> str | None:
 
 def _set_status(session: Session, cluster: Cluster, derived: Status) -> None:
     if (derived.status, derived.reason) != (cluster.status, cluster.status_reason):
+        was_launching = cluster.status_reason == Activity.LAUNCHING
         cluster.status, cluster.status_reason = derived.status, derived.reason
         add_event(session, cluster, derived.reason)
-        if cluster.activity is None:
+        if cluster.activity is None and not (was_launching and derived.status is ClusterStatus.UP):
             wakes.job_of(session, cluster)

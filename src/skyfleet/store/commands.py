@@ -8,15 +8,15 @@ from datetime import timedelta
 from typing import Any
 from uuid import UUID, uuid4
 
-from sqlalchemy import and_, exists, func, or_, select, update
+from sqlalchemy import Text, and_, bindparam, exists, func, or_, select, true, update
 from sqlalchemy.dialects.postgresql import insert
-from sqlalchemy.orm import Session, aliased
+from sqlalchemy.orm import Session, aliased, lazyload
 
 from skyfleet.errors import InvalidError, NotFoundError
 from skyfleet.schemas.requests import RequestKind, RequestStatus, Result
 from skyfleet.store import wakes
 from skyfleet.store.database import now, signals
-from skyfleet.store.tables import Command, CommandMessage
+from skyfleet.store.tables import Cluster, Command, CommandMessage
 
 PROVISIONER = "provisioner"
 STATUS_REFRESHER = "status-refresher"
@@ -36,6 +36,39 @@ _QUEUES = {
 _CANCELLED_BY_DOWN = (RequestKind.LAUNCH, RequestKind.START, RequestKind.EXEC, RequestKind.JOIN)
 
 _unfinished = Command.finished_at.is_(None)
+_clock = func.clock_timestamp()
+
+# These are run many times for each command, and building one takes longer than running it.
+DUE_HEAD = (
+    select(Command.queue, Command.id, Command.due_at <= _clock)
+    .where(Command.lane == bindparam("lane"), _unfinished)
+    .order_by(Command.seq)
+    .limit(1)
+)
+_LOCK = (
+    select(Command, _clock)
+    .where(Command.id == bindparam("id"))
+    .options(lazyload("*"))
+    .with_for_update(key_share=True, of=Command)
+    .execution_options(populate_existing=True)
+)
+# Postgres locks them in this order.
+_LOCK_BOTH = (
+    select(Cluster, Command, _clock)
+    .join_from(Cluster, Command, true())
+    .where(Cluster.id == bindparam("cluster_id"), Command.id == bindparam("id"))
+    .options(lazyload("*"))
+    .with_for_update(key_share=True, of=(Cluster, Command))
+    .execution_options(populate_existing=True)
+)
+_LOCK_LANE = select(func.pg_advisory_xact_lock(func.hashtextextended(bindparam("lane", type_=Text), 0)))
+_WAKE = (
+    update(Command)
+    .where(Command.cluster_id == bindparam("cluster"), _unfinished, Command.status != RequestStatus.PENDING)
+    .values(due_at=_clock, published_at=_clock)
+    .returning(Command.queue, Command.id)
+)
+_FILE = insert(Command).on_conflict_do_nothing().returning(Command.id)
 
 
 def topic(command_id: UUID) -> str:
@@ -58,12 +91,12 @@ def file(
     cluster_name: str | None,
     body: dict[str, Any],
     **columns: Any,
-) -> Command | None:
+) -> UUID | None:
     """None if its idempotency key has been used."""
     command_id = uuid4()
     lane = str(command_id) if kind in _OWN_LANE else lane_of(tenancy["workspace_id"], cluster_name)
     # Held to the commit, so that a lane's order by `seq` is the order in which its rows appear.
-    session.execute(select(func.pg_advisory_xact_lock(func.hashtextextended(lane, 0))))
+    session.connection().execute(_LOCK_LANE, {"lane": lane})
     queue = _QUEUES.get(kind, PROVISIONER)
     values = {
         "id": command_id,
@@ -73,14 +106,13 @@ def file(
         "cluster_name": cluster_name,
         "body": body,
     }
-    statement = insert(Command).values(**tenancy, **values, **columns).on_conflict_do_nothing()
-    command = session.scalar(statement.returning(Command))
-    if command:
-        signals(session).commands.add((queue, command_id))
-    if command and kind is RequestKind.DOWN:
+    if not session.connection().execute(_FILE, tenancy | values | columns).first():
+        return None
+    signals(session).commands.add((queue, command_id))
+    if kind is RequestKind.DOWN:
         for earlier in unfinished_in(session, lane, _CANCELLED_BY_DOWN):
             cancel(session, earlier)
-    return command
+    return command_id
 
 
 def replay(session: Session, tenancy: dict[str, UUID], key: str | None, fingerprint: str) -> Command | None:
@@ -99,9 +131,18 @@ def get(session: Session, workspace_id: UUID, command_id: UUID) -> Command:
 
 
 def lock(session: Session, command_id: UUID) -> Command:
-    return session.get_one(
-        Command, command_id, with_for_update={"key_share": True, "of": Command}, populate_existing=True
-    )
+    return lock_with_cluster(session, command_id, None)[0]
+
+
+def lock_with_cluster(
+    session: Session, command_id: UUID, cluster_id: UUID | None
+) -> tuple[Command, Cluster | None]:
+    if cluster_id is None:
+        command, session.info["now"] = session.execute(_LOCK, {"id": command_id}).one()
+        return command, None
+    both = session.execute(_LOCK_BOTH, {"id": command_id, "cluster_id": cluster_id}).one()
+    cluster, command, session.info["now"] = both
+    return command, cluster
 
 
 def unfinished_in(session: Session, lane: str, kinds: Sequence[RequestKind]) -> Sequence[UUID]:
@@ -111,10 +152,7 @@ def unfinished_in(session: Session, lane: str, kinds: Sequence[RequestKind]) -> 
 
 def due_head_of(session: Session, lane: str) -> tuple[str, UUID] | None:
     """The queue and id of the lane's first unfinished command, if its time has come."""
-    query = select(Command.queue, Command.id, Command.due_at <= func.clock_timestamp())
-    head = session.execute(
-        query.where(Command.lane == lane, _unfinished).order_by(Command.seq).limit(1)
-    ).first()
+    head = session.connection().execute(DUE_HEAD, {"lane": lane}).first()
     return (head[0], head[1]) if head and head[2] else None
 
 
@@ -141,11 +179,8 @@ def publish_due(session: Session, queue: str, resend_after: timedelta) -> timede
 
 def wake_for_cluster(session: Session, cluster_id: UUID) -> None:
     """Something that this cluster's commands may be waiting for has happened."""
-    started = Command.status.in_([RequestStatus.RUNNING, RequestStatus.WAITING])
-    statement = update(Command).where(Command.cluster_id == cluster_id, _unfinished, started)
-    moment = func.clock_timestamp()
-    woken = statement.values(due_at=moment, published_at=moment).returning(Command.queue, Command.id)
-    signals(session).commands.update((queue, command_id) for queue, command_id in session.execute(woken))
+    woken = session.connection().execute(_WAKE, {"cluster": cluster_id})
+    signals(session).commands.update((queue, command_id) for queue, command_id in woken)
 
 
 def cancel(session: Session, command_id: UUID) -> Command:
@@ -157,6 +192,7 @@ def cancel(session: Session, command_id: UUID) -> Command:
     command.due_at = now(session)
     if command.status is RequestStatus.PENDING:
         finish(session, command, RequestStatus.CANCELLED)
+    session.flush()
     if head := due_head_of(session, command.lane):
         signals(session).commands.add(head)
     return command
@@ -180,5 +216,6 @@ def finish(session: Session, command: Command, status: RequestStatus, result: Re
     command.result = result
     command.finished_at = now(session)
     command.sealed_secrets = None
-    wakes.job_of(session, command)
+    if not (result and result.job_id):  # or else the agent will soon say more
+        wakes.job_of(session, command)
     signals(session).topics.add(topic(command.id))

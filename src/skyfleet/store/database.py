@@ -3,22 +3,34 @@
 import time
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any
 from uuid import UUID
 
-from sqlalchemy import Engine, create_engine, func, make_url, select
+import psycopg
+from sqlalchemy import Engine, create_engine, event, func, make_url, select
+from sqlalchemy.exc import InvalidatePoolError
 from sqlalchemy.orm import Session
+from sqlalchemy.pool import ConnectionPoolEntry
 
 # A process that freezes in a transaction must not keep its row locks from its successor.
 IDLE_TRANSACTION_SECONDS = 5
 
 
+# A new connection costs Postgres as much as a hundred transactions, so all are kept. They are short, and
+# one Python process cannot keep more than this many busy.
+CONNECTIONS = 8
+# A connection that was in use this lately is not tested first.
+TRUSTED_SECONDS = 1
+
+_CLOCK = select(func.clock_timestamp())
+
+
 def connect(url: str) -> Engine:
-    return create_engine(
+    engine = create_engine(
         make_url(url).set(drivername="postgresql+psycopg"),
-        pool_size=3,
-        max_overflow=17,
+        pool_size=CONNECTIONS,
+        max_overflow=0,
         pool_use_lifo=True,
-        pool_pre_ping=True,
         hide_parameters=True,
         connect_args={
             "connect_timeout": 5,
@@ -26,10 +38,21 @@ def connect(url: str) -> Engine:
         },
     )
 
+    @event.listens_for(engine, "checkout")
+    def test_if_long_unused(connection: Any, record: ConnectionPoolEntry, _proxy: object) -> None:
+        last_used, record.info["used"] = record.info.get("used"), time.monotonic()
+        try:
+            if last_used and record.info["used"] - last_used > TRUSTED_SECONDS:
+                engine.dialect.do_ping(connection)
+        except psycopg.Error as error:
+            raise InvalidatePoolError from error
+
+    return engine
+
 
 def now(session: Session) -> datetime:
     """The database's clock, which is the only one that all replicas share."""
-    moment: datetime = session.execute(select(func.clock_timestamp())).scalar_one()
+    moment: datetime = session.info.get("now") or session.connection().execute(_CLOCK).scalar_one()
     return moment
 
 

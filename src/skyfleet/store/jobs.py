@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from uuid import UUID
 
-from sqlalchemy import Select, func, select, update
-from sqlalchemy.orm import Session
+from sqlalchemy import Select, bindparam, func, select, update
+from sqlalchemy.orm import Session, lazyload
 
 from skyfleet.errors import NotFoundError
 from skyfleet.schemas.jobs import UNFINISHED_JOB_STATUSES, JobStatus
@@ -13,6 +13,7 @@ from skyfleet.store.tables import Cluster, Job, LogSegment
 SEGMENTS_PER_QUERY = 200
 
 _unfinished = ~Job.settled & Job.status.in_(UNFINISHED_JOB_STATUSES)
+_OF_COMMAND = select(Job).filter_by(command_id=bindparam("id")).options(lazyload("*"))
 
 
 def get(session: Session, cluster: Cluster, number: int) -> Job:
@@ -23,7 +24,7 @@ def get(session: Session, cluster: Cluster, number: int) -> Job:
 
 
 def of_command(session: Session, command_id: UUID) -> Job | None:
-    return session.scalar(select(Job).filter_by(command_id=command_id))
+    return session.scalar(_OF_COMMAND, {"id": command_id})
 
 
 def unfinished_on(cluster_id: UUID) -> Select[Job]:

@@ -6,7 +6,7 @@ A replica renews one row of its own, whatever it holds. Deleting that row frees 
 from datetime import timedelta
 from uuid import UUID
 
-from sqlalchemy import BigInteger, delete, func, literal, select, update
+from sqlalchemy import BigInteger, bindparam, delete, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
@@ -17,6 +17,19 @@ from skyfleet.store.tables import Account, Cluster, Replica
 CLAIM_BATCH = 100
 
 _line_is_free = Cluster.needs_line & Cluster.line_owner_id.is_(None)
+_free_lines = select(Cluster.id).where(_line_is_free)
+_locked = _free_lines.limit(CLAIM_BATCH).with_for_update(key_share=True, skip_locked=True, of=Cluster).cte()
+_CLAIM = (
+    update(Cluster)
+    .where(Cluster.id == _locked.c.id)
+    .values(
+        line_owner_id=bindparam("replica"),
+        line_epoch=func.greatest(Cluster.line_epoch + 1, bindparam("clock", type_=BigInteger)),
+    )
+    .returning(Cluster.id, Cluster.line_epoch)
+)
+_ANY_FREE = _free_lines.limit(1)
+LINE_ADDRESS = select(Replica.address).join(Cluster).where(Cluster.id == bindparam("id"))
 
 
 def renew(session: Session, replica_id: UUID, address: str, lease: timedelta) -> None:
@@ -37,13 +50,7 @@ def resign(session: Session, replica_id: UUID) -> None:
 
 def claim_lines(session: Session, replica_id: UUID) -> dict[UUID, int]:
     """Takes some free lines, and returns their epochs."""
-    free = select(Cluster.id).where(_line_is_free).limit(CLAIM_BATCH)
-    locked = free.with_for_update(key_share=True, skip_locked=True, of=Cluster).cte()
-    epoch = func.greatest(Cluster.line_epoch + 1, literal(next_epoch(0), BigInteger))
-    taken = (
-        update(Cluster).where(Cluster.id == locked.c.id).values(line_owner_id=replica_id, line_epoch=epoch)
-    )
-    return dict(session.connection().execute(taken.returning(Cluster.id, Cluster.line_epoch)).all())
+    return dict(session.connection().execute(_CLAIM, {"replica": replica_id, "clock": next_epoch(0)}).all())
 
 
 def held_lines(session: Session, replica_id: UUID) -> dict[UUID, int]:
@@ -54,7 +61,7 @@ def held_lines(session: Session, replica_id: UUID) -> dict[UUID, int]:
 
 
 def has_free_lines(session: Session) -> bool:
-    return session.scalar(select(Cluster.id).where(_line_is_free).limit(1)) is not None
+    return session.connection().scalar(_ANY_FREE) is not None
 
 
 def claim_accounts(session: Session, replica_id: UUID) -> dict[UUID, str]:
@@ -67,4 +74,4 @@ def claim_accounts(session: Session, replica_id: UUID) -> dict[UUID, str]:
 
 
 def line_address(session: Session, cluster_id: UUID) -> str | None:
-    return session.scalar(select(Replica.address).join(Cluster).where(Cluster.id == cluster_id))
+    return session.connection().scalar(LINE_ADDRESS, {"id": cluster_id})

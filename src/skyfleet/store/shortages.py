@@ -3,11 +3,19 @@
 from datetime import timedelta
 from uuid import UUID
 
-from sqlalchemy import delete, func, select
+from sqlalchemy import bindparam, delete, func, select
 from sqlalchemy.orm import Session
 
 from skyfleet.placement.failover import Shortage
 from skyfleet.store.tables import RecentShortage
+
+# One workspace's, since quotas and even zone names belong to an account.
+RECENT = (
+    select(RecentShortage.shortage)
+    .where(RecentShortage.workspace_id == bindparam("workspace_id"), RecentShortage.expires_at > func.now())
+    .group_by(RecentShortage.shortage)
+    .order_by(func.min(RecentShortage.created_at))
+)
 
 
 def remember(session: Session, tenancy: dict[str, UUID], shortage: Shortage, duration: timedelta) -> None:
@@ -18,11 +26,3 @@ def remember(session: Session, tenancy: dict[str, UUID], shortage: Shortage, dur
     )
     session.execute(delete(RecentShortage).where(RecentShortage.id.in_(expired)))
     session.add(RecentShortage(**tenancy, shortage=shortage, expires_at=func.now() + duration))
-
-
-def recent(session: Session, workspace_id: UUID) -> list[Shortage]:
-    """One workspace's, since quotas and even zone names belong to an account."""
-    query = select(RecentShortage.shortage).where(
-        RecentShortage.workspace_id == workspace_id, RecentShortage.expires_at > func.now()
-    )
-    return list({shortage.model_dump_json(): shortage for shortage in session.scalars(query)}.values())
