@@ -31,7 +31,9 @@ def postgres(tmp_path_factory):
 def running_fleet(tmp_path_factory, postgres):
     @contextlib.contextmanager
     def run(environment=None, postgres=postgres, **settings):
-        with contextlib.closing(Fleet(tmp_path_factory.mktemp("fleet"), postgres, **settings)) as fleet:
+        with contextlib.closing(
+            Fleet(tmp_path_factory.mktemp("fleet"), postgres, forks=True, **settings)
+        ) as fleet:
             fleet.environment |= environment or {}
             fleet.start(*SERVICES)
             yield fleet

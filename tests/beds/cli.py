@@ -1,11 +1,14 @@
 """Runs the real `skyfleet` command."""
 
+import functools
 import json
 import os
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+
+from tests.beds import forking
 
 SKYFLEET = str(Path(sys.executable).with_name("skyfleet"))
 
@@ -30,17 +33,18 @@ class Ran:
 
 
 class Cli:
-    def __init__(self, environment, program=SKYFLEET, **options):
+    def __init__(self, environment, program=SKYFLEET, forks=False, **options):
         self.environment = environment
         self._program = program
+        self._forks = forks
         self._options = options
 
     def __call__(self, *arguments, expect=0, env=None, input=b"", **options):
-        done = subprocess.run(
+        is_plain = self._forks and not env and options.keys() <= {"cwd"}
+        done = (forking.run if is_plain else functools.partial(subprocess.run, capture_output=True))(
             [self._program, *map(str, arguments)],
             env=self.environment | (env or {}),
             input=input,
-            capture_output=True,
             timeout=120,
             **self._options | options,
         )

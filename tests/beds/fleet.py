@@ -21,6 +21,7 @@ from skyfleet.schemas.requests import ExecRequest, LaunchRequest, RequestKind
 from skyfleet.task.model import TaskSpec
 from tests.beds.cli import SKYFLEET, Cli, clean_environment
 from tests.beds.engines import Redis, free_port
+from tests.beds.forking import Forked
 from tests.beds.processes import node_processes
 from tests.beds.waiting import eventually
 
@@ -35,8 +36,8 @@ echo "4, Tesla T4, 15360"
 
 
 class Fleet:
-    def __init__(self, folder, postgres, **settings):
-        self.folder = folder
+    def __init__(self, folder, postgres, forks=False, **settings):
+        self.folder, self._forks = folder, forks
         self.redis = Redis(folder / "redis")
         self.database_url = postgres.new_database()
         self.token = secrets.token_hex(20)
@@ -78,7 +79,7 @@ class Fleet:
             *(["--kubeconfig", kubeconfig] if kubeconfig else []),
             *(f"--enable={p}" for p in providers),
         ]
-        Cli(self.environment)(*init, env={"SKYFLEET_ADMIN_TOKEN": token})
+        Cli(self.environment | {"SKYFLEET_ADMIN_TOKEN": token}, forks=self._forks)(*init)
 
     def cli_for(self, token):
         home = self.folder / "user"
@@ -89,7 +90,7 @@ class Fleet:
             "HOME": str(home),
             "NO_PROXY": "*",
         }
-        return Cli(clean_environment() | remote)
+        return Cli(clean_environment() | remote, forks=self._forks)
 
     def http_for(self, token):
         headers = {"Authorization": f"Bearer {token}"}
@@ -97,10 +98,12 @@ class Fleet:
 
     def start(self, *names):
         for name in names:
-            with (self.folder / f"{name}.log").open("ab") as log:
-                process = subprocess.Popen(
-                    [SKYFLEET, "service", name], env=self.environment, stdout=log, stderr=log
-                )
+            command, path = [SKYFLEET, "service", name], self.folder / f"{name}.log"
+            with path.open("ab") as log:
+                if self._forks:
+                    process = Forked(command, self.environment, path, path)
+                else:
+                    process = subprocess.Popen(command, env=self.environment, stdout=log, stderr=log)
             self.processes[name].append(process)
         if "api" in names:
             eventually(lambda: self.http.get("/healthz").is_success, ignoring=httpx.TransportError)
@@ -221,7 +224,7 @@ class Fleet:
 
 def _reaches(row, step):
     return (
-        f"({row}.status = 'SUCCEEDED')"
+        f"({row}.status = 'SUCCEEDED' AND {row}.cluster_name IS NOT NULL)"
         if step == "the end"
         else f"({row}.step IS NOT DISTINCT FROM '{step}')"
     )

@@ -9,11 +9,11 @@ import psutil
 import pytest
 
 from skyfleet.platform.runtime import ADVANCE_TASK
-from skyfleet_provisioner.main import WORKFLOWS
 from tests.beds.processes import is_alive, node_processes
 from tests.beds.waiting import eventually
 
-LAUNCH_STEPS = [step.__name__ for step in WORKFLOWS["launch"].steps]
+# Those that record anything, for a task with no files, ports, hooks or autostop.
+LAUNCH_STEPS = ["inspect_cluster", "place", "provision", "await_agents", "submit_job"]
 
 
 @pytest.fixture

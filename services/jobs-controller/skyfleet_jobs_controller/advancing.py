@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from uuid import UUID
 
 from sqlalchemy import bindparam, func, select, update
@@ -25,6 +25,13 @@ _LOCK = (
     select(ManagedJob).filter_by(id=bindparam("id")).options(lazyload("*")).with_for_update(key_share=True)
 )
 _LONGEST_STREAK = admission.MOST_AT_ONCE * admission.GRANTS_PER_WIDENING
+_BATCHING = timedelta(seconds=0.2)
+_waitlist = update(Waitlist).where(Waitlist.id == bindparam("waitlist"))
+_WAITLIST_NEWS = {
+    Capacity.GRANTED: _waitlist.where(Waitlist.streak < _LONGEST_STREAK).values(streak=Waitlist.streak + 1),
+    Capacity.SHORT: _waitlist.values(streak=0),
+    Capacity.FREED: _waitlist.values(freed_at=func.clock_timestamp()),
+}
 
 
 def advance(runtime: Runtime, job_id: UUID) -> None:
@@ -64,16 +71,17 @@ class Step:
             self._filing.down(rows[index])
         for join in decision.joins:
             self._filing.join(rows[join.task], join)
-        for index, news in dict.fromkeys(decision.capacity):
-            self._tell_waitlist(self._plan.waitlist_ids[index], news)
         moved = [(phases.get(row.id), row.phase) for row in (*rows.values(), *current)]
-        return (
-            bool(decision.capacity)
-            or any(
-                before != after and {before, after} & {Phase.QUEUED, Phase.SEEKING} for before, after in moved
-            )
-            or bool(job.ended_at and self._plan.request.max_parallel)
-        )
+        is_news = [self._tell_waitlist(rows[index], news) for index, news in dict.fromkeys(decision.capacity)]
+        is_news += [
+            after is Phase.QUEUED or before is Phase.QUEUED for before, after in moved if before != after
+        ]
+        is_news += [
+            before is Phase.SEEKING and after is not before
+            for before, after in moved
+            if not decision.capacity
+        ]
+        return any(is_news) or bool(job.ended_at and self._plan.request.max_parallel)
 
     def note(self, event: Event, cluster_id: UUID | None = None) -> None:
         self._session.add(
@@ -127,13 +135,10 @@ class Step:
             job.timer_at = decision.look_again_at
             wakes.add(self._session, job.tenancy, wakes.ADVANCE_JOB, job.id, decision.look_again_at)
 
-    def _tell_waitlist(self, waitlist_id: UUID, news: Capacity) -> None:
-        ours = update(Waitlist).filter_by(id=waitlist_id).execution_options(synchronize_session=False)
-        if news is Capacity.GRANTED:
-            self._session.execute(
-                ours.where(Waitlist.streak < _LONGEST_STREAK).values(streak=Waitlist.streak + 1)
-            )
-        elif news is Capacity.SHORT:
-            self._session.execute(ours.values(streak=0))
-        else:
-            self._session.execute(ours.values(freed_at=func.clock_timestamp()))
+    def _tell_waitlist(self, attempt: ManagedAttempt, news: Capacity) -> bool:
+        """False for one more grant of many, which admission can hear of with the next few."""
+        changed = self._session.connection().execute(_WAITLIST_NEWS[news], {"waitlist": attempt.waitlist_id})
+        if changed.rowcount or attempt.is_gang:
+            return True
+        wakes.admission(self._session, self._job.tenancy, self._at + _BATCHING)
+        return False

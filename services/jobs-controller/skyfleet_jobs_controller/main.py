@@ -22,7 +22,7 @@ WORKFLOWS = {
 
 # Wakes are published only up to this backlog, so that a user's request never waits behind thousands.
 SHORT_QUEUE = 100
-PASS_SECONDS = (0.1, 1.0)
+PASS_SECONDS = (0.25, 1.0)
 
 log = structlog.get_logger()
 

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 # Short at first, so that a silent head is soon reported; then long enough for a slow path.
 CONNECT_SECONDS = (3, 12)
+REDIAL_SECONDS, LONGEST_REDIAL_SECONDS = 0.1, 30
 UPGRADE_RETRY_SECONDS = 60
 CALL_SECONDS = 10
 # A segment is cut at this size. With one more chunk it still fits a gRPC message.
@@ -48,7 +49,7 @@ _parting: set[asyncio.Task[None]] = set()
 
 
 class Line:
-    def __init__(self, runtime: Runtime, ledger: Ledger, ask_provider: Callable[[Scope, UUID], None]) -> None:
+    def __init__(self, runtime: Runtime, ledger: Ledger, ask_provider: Callable[[Scope, UUID], int]) -> None:
         self._runtime = runtime
         self._ledger = ledger
         self._ask_provider = ask_provider
@@ -80,8 +81,9 @@ class Line:
                 if failure := await self._connect_and_listen(briefing):
                     await asyncio.to_thread(self._ledger.record_report, failure)
                 # Unreachable is not dead: only the provider can say.
-                self._ask_provider(briefing.scope, briefing.head.attempt_id)
-                await asyncio.sleep(0.1)
+                askers = self._ask_provider(briefing.scope, briefing.head.attempt_id)
+                # When a thousand drop at once, dialling the dead would only delay hearing that they are.
+                await asyncio.sleep(min(REDIAL_SECONDS * askers, LONGEST_REDIAL_SECONDS))
             except LineLostError:
                 return
             except Exception:

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import time
+from collections import Counter
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -47,6 +48,7 @@ class Lookout:
         self._watching: set[Scope] = set()
         self._surveys: dict[Scope, asyncio.Task[None]] = {}
         self._wanted: dict[Scope, _Wanted] = {}
+        self._askers: Counter[Scope] = Counter()
         self._surveyed_at: dict[Scope, float] = {}
 
     def keep(self, scopes: Collection[Scope]) -> None:
@@ -61,13 +63,18 @@ class Lookout:
             if scope not in self._surveyed_at or time.monotonic() - self._surveyed_at[scope] >= every:
                 self.ask(scope)
 
-    def ask(self, scope: Scope, attempt_id: UUID | None = None) -> None:
-        """However many ask at once, a scope has one listing in flight and one to follow."""
+    def ask(self, scope: Scope, attempt_id: UUID | None = None) -> int:
+        """However many ask at once, a scope has one listing in flight and one to follow.
+
+        Returns how many have asked since the scope was last quiet.
+        """
+        self._askers[scope] += 1
         self._wanted.setdefault(scope, _Wanted()).attempts.add(attempt_id)
         if attempt_id is None:
             self._surveyed_at[scope] = time.monotonic()
         if scope not in self._surveys:
             self._surveys[scope] = asyncio.create_task(self._survey_while_wanted(scope))
+        return self._askers[scope]
 
     async def _survey_while_wanted(self, scope: Scope) -> None:
         while wanted := self._wanted.pop(scope, None):
@@ -79,7 +86,7 @@ class Lookout:
                     )
             except Exception as error:
                 _log_failure("survey", scope, error)
-        del self._surveys[scope]
+        del self._surveys[scope], self._askers[scope]
 
     async def _watch(self, scope: Scope) -> None:
         pause: float = REWATCH_SECONDS[0]

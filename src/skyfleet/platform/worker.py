@@ -2,6 +2,7 @@
 
 import gc
 import threading
+import time
 import warnings
 from collections.abc import Mapping
 from datetime import timedelta
@@ -19,6 +20,7 @@ from skyfleet.schemas.requests import RequestKind
 from skyfleet.store import commands
 
 PASS_EVERY = timedelta(seconds=1)
+SHORTEST_PASS_SECONDS = 0.1
 RESEND_AFTER = timedelta(seconds=2)
 # While the queue has a backlog, an unfinished command's message is most likely still in it.
 RESEND_BEHIND_BACKLOG_AFTER = timedelta(seconds=60)
@@ -43,6 +45,7 @@ def run_worker(runtime: Runtime, queue: str, workflows: Mapping[RequestKind, Wor
     # Its warning about root is about pickled messages, and ours are JSON.
     warnings.simplefilter("ignore", SecurityWarning)
     gc.freeze()
+    gc.set_threshold(20_000)  # a transaction alone makes the default 700 objects
     runtime.celery.Worker(
         queues=[queue],
         pool_cls="threads",
@@ -65,4 +68,5 @@ def _publish_forever(runtime: Runtime, queue: str, rescheduled: threading.Event)
                 next_due = commands.publish_due(session, queue, resend_after)
         except Exception as error:
             log.warning("publishing_pass_failed", error=str(error))
-        rescheduled.wait(min(next_due or PASS_EVERY, PASS_EVERY).total_seconds())
+        time.sleep(SHORTEST_PASS_SECONDS)
+        rescheduled.wait(min(next_due or PASS_EVERY, PASS_EVERY).total_seconds() - SHORTEST_PASS_SECONDS)

@@ -159,6 +159,6 @@ class Work:
         return True
 
     def say(self, text: str) -> None:
-        if text != self.command.last_message:
+        if text != self.command.last_message and not self.command.managed_job_id:
             with self.transaction() as transaction:
                 transaction.say(text)

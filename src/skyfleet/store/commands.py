@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import Any
 from uuid import UUID, uuid4
 
-from sqlalchemy import Text, and_, bindparam, exists, func, or_, select, true, update
+from sqlalchemy import Interval, Text, and_, bindparam, exists, func, or_, select, true, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session, aliased, lazyload
 
@@ -68,6 +68,24 @@ _WAKE = (
     .values(due_at=_clock, published_at=_clock)
     .returning(Command.queue, Command.id)
 )
+_earlier = aliased(Command)
+_ours = and_(Command.queue == bindparam("our_queue"), _unfinished)
+_waits_its_turn = exists().where(
+    _earlier.lane == Command.lane, _earlier.finished_at.is_(None), _earlier.seq < Command.seq
+)
+_unsent = or_(
+    Command.published_at < Command.due_at,
+    Command.published_at < func.now() - bindparam("resend_after", type_=Interval),
+)
+_due = (
+    select(Command.id)
+    .where(_ours, Command.due_at <= func.now(), _unsent, ~_waits_its_turn)
+    .order_by(Command.due_at)
+    .limit(1000)
+    .with_for_update(key_share=True, skip_locked=True, of=Command)
+)
+_PUBLISH = update(Command).where(Command.id.in_(_due)).values(published_at=func.now()).returning(Command.id)
+_UPCOMING = select(func.min(Command.due_at), func.now()).where(_ours, Command.due_at > func.now())
 _FILE = insert(Command).on_conflict_do_nothing().returning(Command.id)
 
 
@@ -158,22 +176,10 @@ def due_head_of(session: Session, lane: str) -> tuple[str, UUID] | None:
 
 def publish_due(session: Session, queue: str, resend_after: timedelta) -> timedelta | None:
     """Signals what has come due, and again what was signalled a while ago. Returns the time to the next."""
-    earlier = aliased(Command)
-    waits_its_turn = exists().where(
-        earlier.lane == Command.lane, earlier.finished_at.is_(None), earlier.seq < Command.seq
-    )
-    ours = and_(Command.queue == queue, _unfinished)
-    unsent = or_(Command.published_at < Command.due_at, Command.published_at < func.now() - resend_after)
-    due = select(Command.id).where(ours, Command.due_at <= func.now(), unsent, ~waits_its_turn)
-    batch = (
-        due.order_by(Command.due_at).limit(1000).with_for_update(key_share=True, skip_locked=True, of=Command)
-    )
-    statement = (
-        update(Command).where(Command.id.in_(batch)).values(published_at=func.now()).returning(Command.id)
-    )
-    signals(session).commands.update((queue, command_id) for command_id in session.scalars(statement))
-    upcoming = select(func.min(Command.due_at), func.now()).where(ours, Command.due_at > func.now())
-    next_due, moment = session.execute(upcoming).one()
+    connection, ours = session.connection(), dict[str, Any](our_queue=queue)
+    sent = connection.scalars(_PUBLISH, ours | {"resend_after": resend_after})
+    signals(session).commands.update((queue, command_id) for command_id in sent)
+    next_due, moment = connection.execute(_UPCOMING, ours).one()
     return next_due - moment if next_due else None
 
 
@@ -199,8 +205,11 @@ def cancel(session: Session, command_id: UUID) -> Command:
 
 
 def say(session: Session, command: Command, text: str) -> None:
-    """Adds a line of progress, unless it repeats the last, as a repeated step's would."""
-    if text != command.last_message:
+    """Adds a line of progress, unless it repeats the last, as a repeated step's would.
+
+    Nobody follows a managed job's commands: it has events of its own.
+    """
+    if text != command.last_message and not command.managed_job_id:
         command.last_message = text
         session.add(CommandMessage(**command.tenancy, command_id=command.id, text=text))
         signals(session).topics.add(topic(command.id))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from uuid import UUID
 
-from sqlalchemy import bindparam, delete, func, insert, select, update
+from sqlalchemy import Interval, bindparam, delete, func, insert, select, type_coerce, update
 from sqlalchemy.orm import Session
 
 from skyfleet.store.database import signals
@@ -21,6 +21,16 @@ ADMIT = "skyfleet.admit"
 RESEND_AFTER = timedelta(seconds=2)
 
 _now = insert(Wake).values(publish_at=func.clock_timestamp() + RESEND_AFTER)
+_due = (
+    select(Wake.id).where(Wake.publish_at <= func.now()).order_by(Wake.publish_at).limit(bindparam("at_most"))
+)
+_publish = (
+    update(Wake)
+    .where(Wake.id.in_(_due.with_for_update(skip_locked=True, of=Wake)))
+    .values(publish_at=func.now() + RESEND_AFTER)
+    .returning(Wake.task, Wake.subject_id)
+)
+_upcoming = select(type_coerce(func.min(Wake.publish_at) - func.now(), Interval))
 _take = delete(Wake).where(Wake.subject_id == bindparam("subject"), Wake.due_at <= func.clock_timestamp())
 
 
@@ -57,9 +67,7 @@ def take(session: Session, subject_id: UUID) -> bool:
 
 def publish_due(session: Session, at_most: int) -> timedelta | None:
     """Returns the time until the next is to be published."""
-    due = select(Wake.id).where(Wake.publish_at <= func.now()).order_by(Wake.publish_at).limit(at_most)
-    batch = update(Wake).where(Wake.id.in_(due.with_for_update(skip_locked=True, of=Wake)))
-    sent = batch.values(publish_at=func.now() + RESEND_AFTER).returning(Wake.task, Wake.subject_id)
-    signals(session).wakes.update((task, subject_id) for task, subject_id in session.execute(sent))
-    upcoming: timedelta | None = session.scalar(select(func.min(Wake.publish_at) - func.now()))
+    sent = session.connection().execute(_publish, {"at_most": at_most})
+    signals(session).wakes.update((task, subject_id) for task, subject_id in sent)
+    upcoming: timedelta | None = session.connection().scalar(_upcoming)
     return upcoming

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from pathlib import Path
 from uuid import UUID
 
+import psutil
 import tenacity
 
 from skyfleet.errors import TransientError
@@ -25,6 +26,8 @@ from skyfleet.task.units import Amount, parse_cpus, parse_memory
 
 MAX_NODES = 64
 LOCK_SECONDS = 10
+# So that a large sweep waits, instead of taking the server down with the machine.
+SPARE_BYTES, AGENT_BYTES = 256 * 2**20, 50 * 2**20
 
 _REFUSED = ("instance_type", "use_spot", "image_id", "local_disk", "accelerator_args")
 _IGNORED = ("disk_size", "disk_tier", "network_tier", "labels")
@@ -161,6 +164,8 @@ class LocalProvider:
     def _boot(self, nodes: Sequence[LocalNode]) -> None:
         """Boots none unless each gets its GPUs."""
         wanted = {node: node.record().accelerators for node in nodes if not node.is_running()}
+        if wanted and psutil.virtual_memory().available < SPARE_BYTES + len(wanted) * AGENT_BYTES:
+            raise OutOfCapacityError("this machine is out of memory")
         free = self._free_gpus() if any(wanted.values()) else []
         assigned: dict[LocalNode, list[str]] = {node: [] for node in wanted}
         for node, asked in wanted.items():
