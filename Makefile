@@ -5,7 +5,7 @@ SYSTEM_PYTHON ?= /usr/bin/python3
 PROTO_OUT ?= proto
 KUBE_BED := tests/beds/kube-bed
 
-.PHONY: install engines demo test test-infra lint proto schema runtime-lock bench bench-kubernetes
+.PHONY: install engines demo test test-infra lint proto schema runtime-lock bench bench-scale bench-kubernetes
 
 install: $(UV)
 	$(UV) sync --locked --quiet
@@ -59,6 +59,11 @@ bench: engines
 	$(BIN)/python -m benchmarks.standalone
 	$(BIN)/python -m benchmarks.placement
 
+bench-scale: engines
+	$(BIN)/python -m benchmarks.scale
+
 bench-kubernetes: engines
 	trap '$(KUBE_BED) down' EXIT; $(KUBE_BED) down && benchmarks/peer-sky up && \
-	$(KUBE_BED) run $(BIN)/python -m benchmarks.kubernetes
+	$(KUBE_BED) run $(BIN)/python -m benchmarks.kubernetes && \
+	$(KUBE_BED) down && benchmarks/peer-sky up && benchmarks/peer-sky jobs && \
+	$(KUBE_BED) run $(BIN)/python -m benchmarks.managed

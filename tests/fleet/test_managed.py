@@ -77,8 +77,10 @@ def test_a_failure_is_final_unless_the_task_says_otherwise(fleet, jobs, tmp_path
     jobs.until(in_setup, "FAILED_SETUP", recoveries=0)
 
 
-def test_a_frozen_agent_is_waited_for_and_its_job_keeps_its_process(fleet, jobs, tmp_path):
+def test_after_a_real_loss_a_frozen_agent_is_still_waited_for_and_its_job_goes_on(fleet, jobs, tmp_path):
     job_id = jobs.submit(f"echo $$; until [ -e {tmp_path}/go ]; do sleep .1; done; echo $$")
+    kill_node(fleet, jobs.until(job_id, "RUNNING").tasks[0].cluster)
+    jobs.until(job_id, "RUNNING", recoveries=1)
     pid = eventually(lambda: jobs.output(job_id))
     cluster = jobs.get(job_id).tasks[0].cluster
     agent = agent_of(fleet.nodes(cluster)[0])
@@ -89,7 +91,7 @@ def test_a_frozen_agent_is_waited_for_and_its_job_keeps_its_process(fleet, jobs,
     (tmp_path / "go").touch()
     agent.resume()
 
-    jobs.until(job_id, "SUCCEEDED", recoveries=0)
+    jobs.until(job_id, "SUCCEEDED", recoveries=1)
     assert jobs.output(job_id) == pid * 2
 
 

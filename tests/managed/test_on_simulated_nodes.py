@@ -1,5 +1,8 @@
 """Admission, recovery and clean-up on the real services, with a provider that can be made to refuse."""
 
+import contextlib
+import signal
+import socket
 import time
 from datetime import UTC, datetime
 
@@ -236,3 +239,23 @@ def test_logs_and_secrets_go_at_the_end_of_their_retention_and_the_record_stays(
     assert fleet.sql("SELECT sealed_secrets FROM submissions WHERE first_number = %s", old) == [(None,)]
     assert "past its retention" in fleet.cli("jobs", "logs", old).err
     assert jobs.output(running)
+
+
+def test_logs_and_listings_need_no_worker_and_get_through_five_hundred_followers(fleet, jobs):
+    jobs.until(job_id := jobs.submit(), "RUNNING")
+    path = f"/v1/clusters/{fleet.client.job_attempts(job_id)[0].cluster_id}/jobs/1/logs"
+    request = f"GET {path} HTTP/1.1\r\nHost: api\r\nAuthorization: Bearer {fleet.token}\r\n\r\n".encode()
+    for worker in ("provisioner", "jobs-controller"):
+        fleet.processes[worker][0].send_signal(signal.SIGSTOP)
+
+    with contextlib.ExitStack() as stack:
+        address = ("127.0.0.1", fleet.settings["api_port"])
+        followers = [stack.enter_context(socket.create_connection(address, 60)) for _ in range(500)]
+        for follower in followers:
+            follower.sendall(request)
+
+        assert "step 1234" in fleet.cli("jobs", "logs", "--no-follow", job_id, expect=101).out
+        assert "RUNNING" in fleet.cli("jobs", "queue", job_id).out
+        for follower in followers:
+            with follower.makefile("rb") as lines:
+                assert b"event: log\n" in lines

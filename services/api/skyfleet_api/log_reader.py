@@ -16,10 +16,11 @@ from skyfleet_api.line_owners import LineOwners
 from skyfleet_proto import agent_pb2
 
 EVENT_BYTES = 256 * 1024
-LIVE_WAIT_SECONDS = 1
+# Short after output, so that the client soon shows the unfinished line that it is holding.
+LIVE_WAIT_SECONDS, QUIET_WAIT_SECONDS = 1, 10
 NO_LINE_SECONDS = 0.5
 # The net under the live tail, for a job that ends with no word from its agent.
-RECHECK_SECONDS = 5
+RECHECK_SECONDS = 10
 
 
 class LogReader:
@@ -46,20 +47,23 @@ class LogReader:
 
     async def to_the_end(self) -> AsyncIterator[LogChunk | None]:
         """Yields None while the job is quiet."""
+        patience = LIVE_WAIT_SECONDS
         while True:
             await self._runtime.in_transaction(self._reload)
             async for stored in self._stored():
+                patience = LIVE_WAIT_SECONDS
                 yield stored
             if self.job.status.is_final:
                 return
             recheck_at = time.monotonic() + RECHECK_SECONDS
             while time.monotonic() < recheck_at:
-                reply = await self._line_owners.read_live(*self._line, self.offsets, LIVE_WAIT_SECONDS)
+                reply = await self._line_owners.read_live(*self._line, self.offsets, patience)
                 if reply is None:
                     yield None
                     await asyncio.sleep(NO_LINE_SECONDS)
                 if reply is None or reply.read_store:
                     break
+                patience = LIVE_WAIT_SECONDS if reply.chunks else QUIET_WAIT_SECONDS
                 for chunk in self._unseen(map(_from_owner, reply.chunks)) if reply.chunks else [None]:
                     yield chunk
 

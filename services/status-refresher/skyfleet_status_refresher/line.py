@@ -57,6 +57,8 @@ class Line:
         self._recorded: dict[int, JobStatus] = {}
         self._storing = asyncio.Lock()
         self._has_pending = asyncio.Event()
+        # Segments are also what orders one node's lines against another's.
+        self._has_several = asyncio.Event()
         self._connect_seconds = CONNECT_SECONDS[0]
         self._upgrading: asyncio.Task[None] | None = None
         self._task = asyncio.create_task(self._hold())
@@ -70,6 +72,7 @@ class Line:
             _parting.add(parting)
             parting.add_done_callback(_parting.discard)
         self._task.cancel()
+        self.logs.close()
         if self._upgrading:
             self._upgrading.cancel()
 
@@ -170,6 +173,8 @@ class Line:
         if job and not job.settled:
             self.logs.append(chunk)
             self._has_pending.set()
+            if self.logs.streams_with_pending(number) > 1:
+                self._has_several.set()
             if self.logs.pending_bytes(number) >= SEGMENT_BYTES:
                 await self._store_pending(number)  # and so holds back an agent that outruns the store
 
@@ -199,8 +204,11 @@ class Line:
         seconds = SEGMENT_SECONDS
         while True:
             await self._has_pending.wait()
-            await asyncio.sleep(seconds)
+            await asyncio.sleep(SEGMENT_SECONDS)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._has_several.wait(), seconds - SEGMENT_SECONDS)
             self._has_pending.clear()
+            self._has_several.clear()
             await self._store_all_pending()
             seconds = min(seconds * SEGMENT_GROWTH, LONGEST_SEGMENT_SECONDS)
 

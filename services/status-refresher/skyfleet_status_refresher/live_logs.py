@@ -32,6 +32,7 @@ class LiveLogs:
         # For a reader that saw its job running an instant before the job settled.
         self._just_settled: deque[int] = deque(maxlen=64)
         self._changed = asyncio.Event()
+        self._is_closed = False
 
     def restart_from(self, stored: Iterable[LogPosition]) -> None:
         self._jobs = {}
@@ -46,12 +47,17 @@ class LiveLogs:
         stream = self._jobs.setdefault(position.job_id, {}).setdefault(position.stream, _Stream(0))
         if position.offset != stream.stored + len(stream.pending):
             raise BrokenStreamError(f"stream {position.stream} jumped to offset {position.offset}")
+        if not stream.pending:  # they are kept in the order of their first pending byte
+            self._jobs[position.job_id][position.stream] = self._jobs[position.job_id].pop(position.stream)
         stream.label = chunk.label
         stream.pending += chunk.data
         self._announce()
 
     def pending_bytes(self, job_id: int) -> int:
         return sum(len(stream.pending) for stream in self._jobs.get(job_id, {}).values())
+
+    def streams_with_pending(self, job_id: int) -> int:
+        return sum(bool(stream.pending) for stream in self._jobs.get(job_id, {}).values())
 
     def jobs_with_pending(self) -> list[int]:
         return [job_id for job_id in self._jobs if self.pending_bytes(job_id)]
@@ -76,6 +82,11 @@ class LiveLogs:
         self._just_settled.append(job_id)
         self._announce()
 
+    def close(self) -> None:
+        """Sends waiting readers back to the store, which knows who has the line now."""
+        self._is_closed = True
+        self._announce()
+
     async def read(self, request: ReadLiveRequest) -> ReadLiveReply:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(min(request.wait_seconds, MAX_WAIT_SECONDS)):
@@ -84,7 +95,7 @@ class LiveLogs:
                     behind = any(stream.stored > request.offsets.get(name, 0) for name, stream in streams)
                     reply = ReadLiveReply(
                         chunks=self.pending_after(request.job_id, request.offsets),
-                        read_store=behind or request.job_id in self._just_settled,
+                        read_store=behind or self._is_closed or request.job_id in self._just_settled,
                     )
                     if reply.chunks or reply.read_store:
                         return reply

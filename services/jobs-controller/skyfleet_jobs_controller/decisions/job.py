@@ -204,8 +204,8 @@ class _Deciding:
             if left <= 0 or self._is_past(since, left):
                 reason = f"it ran for its max_duration of {rules.max_duration} s"
                 return Verdict(Cause.TIMED_OUT, reason, Status.FAILED)
-        is_placed = attempt and attempt.phase is Phase.PLACED
-        if not is_placed and self._is_past(task.waiting_since, rules.max_wait):
+        is_up = attempt and attempt.phase is Phase.PLACED and self.seen[index].addresses
+        if not is_up and self._is_past(task.waiting_since, rules.max_wait):
             why = "; ".join(
                 [f"it had no machines within its max_wait of {rules.max_wait} s", *_tried(attempt)]
             )

@@ -58,7 +58,10 @@ class Pods:
                 # A kubelet tells of a started container up to a second late, which is time enough for this.
                 with contextlib.suppress(SkyfleetError):
                     installing.install(self._api, bundles, configs)
-            return [node.model_copy(update={"state": NodeState.BOOTING}) for node in self._told(pods, nodes)]
+            # A queue, or an autoscaler, must see the pods that wait, so later launches are not held back.
+            is_welcome = self._settings.queue or (self._settings.autoscaler and len(pods) == 1)
+            changes = {"state": NodeState.BOOTING} | ({"awaits_capacity": False} if is_welcome else {})
+            return [node.model_copy(update=changes) for node in self._told(pods, nodes)]
         installing.install(self._api, bundles, configs)
         return nodes
 
