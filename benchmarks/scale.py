@@ -77,28 +77,33 @@ def measure(fleet: Fleet, postgres: Postgres, simulation: Simulation, size: int)
 
 
 def long_history(fleet: Fleet) -> None:
-    """Copies of one finished job, each a submission of its own, after the sweeps above."""
+    """Copies of one finished job: each a submission of its own, and then as many again in ten sweeps."""
     fleet.cli("jobs", "launch", "-y", "sleep 0")
-    [(last,)] = fleet.sql("SELECT max(number) FROM managed_jobs")
-    for table, number, key, more in (
-        ("submissions", "first_number", "md5(n::text)", ""),
-        ("managed_jobs", "number", "gen_random_uuid()", ", 'submission_id', md5(n::text)"),
-    ):
-        fleet.sql(f"""
-            INSERT INTO {table} SELECT copy.*
-            FROM {table} t, generate_series({last + 1}, {last + FINISHED}) n,
-            jsonb_populate_record(t, jsonb_build_object('id', {key}, '{number}', n{more})) copy
-            WHERE t.{number} = {last}
-        """)
-    fleet.sql("ANALYZE")
+    [(original,)] = fleet.sql("SELECT max(number) FROM managed_jobs")
+    for first, size in ((original + 1, 1), (original + 1 + FINISHED, FINISHED // 10)):
+        submission = f"md5((n - (n - {first}) % {size})::text)"
+        for table, number, step, changes in (
+            ("submissions", "first_number", size, f"'id', {submission}, 'size', {size}, 'is_sweep'"),
+            ("managed_jobs", "number", 1, f"'id', md5(n::text), 'submission_id', {submission}, 'in_sweep'"),
+        ):
+            fleet.sql(f"""
+                INSERT INTO {table} SELECT copy.*
+                FROM {table} t, generate_series({first}, {first + FINISHED - 1}, {step}) n,
+                jsonb_populate_record(t, jsonb_build_object('{number}', n, {changes}, {size > 1})) copy
+                WHERE t.{number} = {original}
+            """)
+        fleet.sql("ANALYZE")
+        listings(fleet, f"{FINISHED:,} more finished jobs, in submissions of {size:,}")
 
+
+def listings(fleet: Fleet, heading: str) -> None:
     def timed(*flags: str) -> float:
         started = time.perf_counter()
         fleet.cli("jobs", "queue", *flags)
         return time.perf_counter() - started
 
-    print(f"\n| With {FINISHED:,} more that have finished | Measured | Target |\n| --- | --- | --- |")
-    for flags in ([], ["--skip-finished"], ["--status", "FAILED"], ["--status", "CANCELLED"]):
+    print(f"\n| With {heading} | Measured | Target |\n| --- | --- | --- |")
+    for flags in ([], ["--skip-finished"], ["--status", "FAILED"]):
         report(f"`{' '.join(['jobs queue', *flags])}`", repeat(lambda f=flags: timed(*f)), "s", 0.5)
 
 

@@ -67,7 +67,7 @@ class Simulated:
         return []
 
     def launch(self, order):
-        if self._store.sismember("faults", f"quota {order.offer.instance_type}"):
+        if any(self._store.smismember("faults", [f"quota {order.offer.instance_type}", order.offer.region])):
             raise QuotaExceededError("the quota is 0")
         if self._store.sismember("faults", "launch"):
             raise DeniedError("The credentials have expired.")

@@ -64,8 +64,9 @@ def test_a_group_that_does_not_fit_gives_back_what_it_got_and_starts_nothing(job
     )
     assert cloud.started() == []
 
+    cloud.store.sadd("faults", "north")
     cloud.store.set("capacity", 4)
-    jobs.until(group, "SUCCEEDED")
+    assert {task.offer.region for task in jobs.until(group, "SUCCEEDED").tasks} == {"south"}
 
 
 def test_ten_of_thirty_are_preempted_and_each_is_recorded_and_recovered(fleet, jobs, cloud):

@@ -108,7 +108,7 @@ class Fleet(RuleBasedStateMachine):
         elif event == "silent":
             changes = {"trouble": "the agent is silent"}
         elif not seen.addresses:
-            changes = {"granted": OFFER, "addresses": (str(uuid.UUID(int=which)),)}
+            changes = {"granted": OFFER, "is_up": True, "addresses": (str(uuid.UUID(int=which)),)}
         elif not seen.run and (index in self.told_to_start or not self.rules.is_group):
             changes = {"run": Run(JobStatus.RUNNING, started_at=self.now)}
         else:
@@ -194,3 +194,26 @@ def test_admission_takes_a_prefix_of_the_order_and_a_gang_goes_alone(tickets, st
     assert admitted == order[: len(admitted)]
     assert bool(admitted) == bool(order and not order[0].retry_at)
     assert not any(ticket.retry_at or (ticket.is_gang and len(admitted) > 1) for ticket in admitted)
+
+
+def test_a_group_waits_behind_whatever_any_of_its_tasks_must():
+    gpus, cpus = uuid.UUID(int=1), uuid.UUID(int=2)
+    waitlists = {gpus: admission.Waitlist(frozenset("g")), cpus: admission.Waitlist(frozenset("c"))}
+    returning = admission.Ticket(2, 0, gpus, priority=1, is_ready=False)
+    group = [admission.Ticket(1, n, kind, is_gang=True, in_group=True) for n, kind in enumerate([cpus, gpus])]
+
+    assert admission.choose([*group, returning], [], waitlists, START).admitted == []
+    assert admission.choose(group, [], waitlists, START).admitted == group
+
+
+def test_a_group_whose_helper_cannot_launch_has_failed():
+    rules = Rules("job", (TaskRules("main"), TaskRules("helper", is_primary=False)), is_group=True)
+    job = admit(decide(rules, Job([TaskState(), TaskState()]), {}, START).job, [0, 1], START)
+    seen = {
+        0: Sighting(holds_machines=False),
+        1: Sighting(holds_machines=False, launch_error="no such image"),
+    }
+
+    decision = decide(rules, job, seen, START)
+
+    assert (decision.status, decision.reason.endswith("no such image")) == ("FAILED_PRECHECKS", True)

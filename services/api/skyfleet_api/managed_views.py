@@ -138,7 +138,7 @@ def _task(
         reason=task.reason or (waiting and _in_words(waiting)),
         waiting=waiting,
         offer=task.offer,
-        cluster=attempt.cluster_name if attempt and attempt.phase is not Phase.QUEUED else None,
+        cluster=attempt.cluster_name if attempt and attempt.state.phase is not Phase.QUEUED else None,
         started_at=task.started_at,
         ended_at=task.ended_at,
         run_seconds=task.run_seconds + (state.run_seconds(moment) if state and not state.cause else 0),

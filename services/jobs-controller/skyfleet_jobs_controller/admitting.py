@@ -54,7 +54,6 @@ def admit(runtime: Runtime, workspace_id: UUID) -> None:
         if not wakes.take(session, workspace_id):
             return
         moment = now(session)
-        _release_held_jobs(runtime, session, workspace_id, moment)
         # In this order, so that an attempt which is refused meanwhile is seen twice, and not missed.
         seeking = [_ticket(row) for row in session.execute(_SEEKING, ours)]
         queued = {_ticket(row): row.job_id for row in session.execute(_FRONTS, ours)}
@@ -69,6 +68,8 @@ def admit(runtime: Runtime, workspace_id: UUID) -> None:
             session.scalars(locked.with_for_update(key_share=True, of=ManagedJob)).all() if by_job else ()
         ):
             _launch(runtime, session, job, by_job[job.id], moment)
+        # After those, since this skips a locked row and they wait for one.
+        _release_held_jobs(runtime, session, workspace_id, moment)
         if chosen.look_again_at and any(row.waiting != chosen.waiting.get(row.id) for row in rows):
             wakes.admission(session, rows[0].tenancy, chosen.look_again_at)
         for row in rows:
@@ -83,6 +84,8 @@ def _ticket(row: Row[*tuple[Any, ...]]) -> Ticket:
         waitlist=row.waitlist_id,
         priority=row.priority,
         is_gang=row.is_gang,
+        in_group=state.in_group,
+        is_ready=state.phase is Phase.QUEUED,
         had_to_wait=state.had_to_wait,
         tried_at=state.admitted_at,
         tried=tuple(state.tried),
@@ -93,7 +96,7 @@ def _ticket(row: Row[*tuple[Any, ...]]) -> Ticket:
 def _launch(runtime: Runtime, session: Session, job: ManagedJob, tasks: Sequence[int], at: datetime) -> None:
     plan = plan_of(runtime, session, job.submission_id)
     rows, seen = sightings.read(session, job.id)
-    queued = [index for index, row in rows.items() if row.phase is Phase.QUEUED]
+    queued = [index for index, row in rows.items() if row.state.phase is Phase.QUEUED]
     admitted = [index for index in queued if plan.rules.is_group or index in tasks]
     if Step(runtime, session, job, plan, at).take(rows, seen, admitted):
         wakes.admission(session, job.tenancy)
@@ -118,5 +121,5 @@ def _release_held_jobs(runtime: Runtime, session: Session, workspace_id: UUID, a
         for job in released:
             job.held = False
             Step(runtime, session, job, plan, at).take({}, {})
-        if released and (room == RELEASED_AT_ONCE or any(job.ended_at for job in released)):
+        if released:
             wakes.admission(session, released[0].tenancy)

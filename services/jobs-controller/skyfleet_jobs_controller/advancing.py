@@ -56,7 +56,7 @@ class Step:
         self, rows: Mapping[int, ManagedAttempt], seen: Mapping[int, Sighting], admitted: Sequence[int] = ()
     ) -> bool:
         """True if admission has something new to consider."""
-        job, phases = self._job, {row.id: row.phase for row in rows.values()}
+        job, phases = self._job, {row.id: row.state.phase for row in rows.values()}
         phases |= {rows[index].id: Phase.SEEKING for index in admitted}
         state = Job(
             job.tasks, {index: row.state for index, row in rows.items()}, job.cancel_requested, job.held
@@ -66,21 +66,16 @@ class Step:
         current = self._record_attempts(rows, decision)
         self._record_job(decision, rows)
         for index in admitted:
-            self._filing.launch(rows[index])
+            self._filing.launch(rows[index], refusals=max(row.state.refusals for row in rows.values()))
         for index in decision.clear:
             self._filing.down(rows[index])
         for join in decision.joins:
             self._filing.join(rows[join.task], join)
-        moved = [(phases.get(row.id), row.phase) for row in (*rows.values(), *current)]
+        moved = [(phases.get(row.id), row.state.phase) for row in (*rows.values(), *current)]
         is_news = [self._tell_waitlist(rows[index], news) for index, news in dict.fromkeys(decision.capacity)]
-        is_news += [
-            after is Phase.QUEUED or before is Phase.QUEUED for before, after in moved if before != after
-        ]
-        is_news += [
-            before is Phase.SEEKING and after is not before
-            for before, after in moved
-            if not decision.capacity
-        ]
+        for before, after in moved:
+            is_granted = before is Phase.SEEKING and after is Phase.PLACED and decision.capacity
+            is_news.append(before is not after and before is not Phase.PLACED and not is_granted)
         return any(is_news) or bool(job.ended_at and self._plan.request.max_parallel)
 
     def note(self, event: Event, cluster_id: UUID | None = None) -> None:
@@ -110,7 +105,7 @@ class Step:
                     is_gang=state.num_nodes > 1 or plan.rules.is_group,
                 )
                 self._session.add(row)
-            row.state, row.phase = state, state.phase
+            row.state, row.phase = state, state.place_in_admission
             current.append(row)
         return current
 

@@ -13,6 +13,7 @@ from sqlalchemy.orm import Session
 
 from skyfleet.lifecycle.managed import TaskState
 from skyfleet.lifecycle.reports import as_text
+from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.workflow import Again, Outcome, Work
 from skyfleet.schemas.managed import EventKind, ManagedJobStatus
 from skyfleet.schemas.requests import RequestKind
@@ -22,7 +23,8 @@ from skyfleet_jobs_controller.filing import variables
 from skyfleet_jobs_controller.submissions import Plan
 
 LONGEST_SECONDS = 60
-CHECK_SECONDS = 0.2
+# Only a net: a callback that ends wakes its command.
+CHECK_SECONDS = 30
 KEPT_BYTES = 400
 
 # Not the worker's, which a slow callback would take from every job.
@@ -59,6 +61,7 @@ def run_callback(work: Work) -> Outcome:
         return None
     if command.id not in _running:
         _running[command.id] = _threads.submit(_run, work.field("script"), envs)
+        _running[command.id].add_done_callback(lambda _: _wake(work.runtime, command.id))
     if not _running[command.id].done():
         return Again(CHECK_SECONDS)
     if failure := _running.pop(command.id).result():
@@ -70,6 +73,11 @@ def run_callback(work: Work) -> Outcome:
             about = {"job_id": job.id, "kind": EventKind.NOTE, "task": work.field("task")}
             session.add(JobEvent(**job.tenancy, **about, message=message))
     return None
+
+
+def _wake(runtime: Runtime, command_id: UUID) -> None:
+    with runtime.transaction() as session:
+        commands.wake(session, commands.lock(session, command_id))
 
 
 def _words(was: TaskState, task: TaskState) -> list[str]:

@@ -8,6 +8,7 @@ from uuid import UUID
 from sqlalchemy.orm import Session
 
 from skyfleet.platform.runtime import Runtime
+from skyfleet.schemas.offers import Offer
 from skyfleet.schemas.requests import RequestKind, WholeTask
 from skyfleet.store import commands
 from skyfleet.store.tables import ManagedAttempt, ManagedJob
@@ -22,12 +23,15 @@ class Filing:
     def __init__(self, runtime: Runtime, session: Session, job: ManagedJob, plan: Plan) -> None:
         self._runtime, self._session, self._job, self._plan = runtime, session, job, plan
 
-    def launch(self, attempt: ManagedAttempt) -> None:
+    def launch(self, attempt: ManagedAttempt, refusals: int) -> None:
         """Under a new name each time, so that it can never meet a cluster that someone has made."""
         stem = re.sub(r"^[^A-Za-z]+", "", self._plan.rules.tasks[attempt.task].name)[:20].rstrip("._-")
         attempt.cluster_name = f"{stem or 'job'}-{self._job.number}-{secrets.token_hex(4)}"
         attempt.cluster_id = None
-        places = {"lost_from": self._job.tasks[attempt.task].lost_from, "together_in": self._plan.together_in}
+        places = {
+            "lost_from": self._job.tasks[attempt.task].lost_from,
+            "together_in": self._groups_place(refusals),
+        }
         attempt.command_id = self._file(
             RequestKind.LAUNCH,
             attempt,
@@ -49,6 +53,13 @@ class Filing:
 
     def down(self, attempt: ManagedAttempt) -> None:
         self._file(RequestKind.DOWN, attempt, {})
+
+    def _groups_place(self, refusals: int) -> Offer | None:
+        """Where it has started, and until then the next after each refusal."""
+        if not (places := self._plan.together_in):
+            return None
+        started = (task.offer for task in self._job.tasks if task.has_joined)
+        return next(started, places[refusals % len(places)])
 
     def _file(self, kind: RequestKind, attempt: ManagedAttempt, body: Any, **columns: Any) -> UUID | None:
         ours = {"managed_job_id": self._job.id, "traceparent": self._plan.traceparent}

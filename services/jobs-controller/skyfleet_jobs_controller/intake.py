@@ -21,7 +21,6 @@ from skyfleet.task import sweeps
 from skyfleet.task.model import TaskSpec
 from skyfleet.task.units import format_number
 from skyfleet_jobs_controller.advancing import Step
-from skyfleet_jobs_controller.decisions.admission import supplies_of
 from skyfleet_jobs_controller.decisions.values import Event
 from skyfleet_jobs_controller.submissions import Plan
 
@@ -30,28 +29,30 @@ ROWS_AT_ONCE = 250
 
 def accept_jobs(work: Work) -> Outcome:
     request = work.body(JobsLaunchRequest)
-    with work.transaction() as transaction:
-        if "first" not in transaction.command.notes:
-            submission = _submission(transaction, request)
-            _add_jobs(work, transaction, submission)
-            transaction.note(first=submission.first_number)
-            wakes.admission(transaction.session, submission.tenancy)
+    if "first" not in work.command.notes:
+        # Apart, so that other submissions do not wait for the counter while a sweep's rows are made.
+        with work.transaction() as transaction:
+            counter = update(Workspace).filter_by(id=work.command.workspace_id)
+            raised = counter.values(last_managed_job=Workspace.last_managed_job + request.size)
+            last = transaction.session.scalars(raised.returning(Workspace.last_managed_job)).one()
+            waitlists = [str(_waitlist(transaction, some)) for some in work.command.notes["supplies"]]
+            transaction.note(first=last - request.size + 1, waitlists=waitlists, supplies=None)
+    if "accepted" not in work.command.notes:
+        with work.transaction() as transaction:
+            _add_jobs(work, transaction, _submission(transaction, request))
+            transaction.note(accepted=True)
+            wakes.admission(transaction.session, work.command.tenancy)
     first = work.command.notes["first"]
     return Done(Result(managed_job_ids=list(range(first, first + request.size))))
 
 
 def _submission(transaction: Transaction, request: JobsLaunchRequest) -> Submission:
     session, command = transaction.session, transaction.command
-    offers = [[Offer.model_validate(offer) for offer in some] for some in command.notes["offers"]]
-    if request.is_group:
-        offers = [list(itertools.chain.from_iterable(offers))] * len(offers)
-    counted = update(Workspace).filter_by(id=command.workspace_id).returning(Workspace.last_managed_job)
-    last = session.scalars(counted.values(last_managed_job=Workspace.last_managed_job + request.size)).one()
     candidates = [one for each in request.tasks for one in each.task.resources.candidates]
     submission = Submission(
         **command.tenancy,
         id=uuid.uuid4(),
-        first_number=last - request.size + 1,
+        first_number=command.notes["first"],
         size=request.size,
         is_sweep=request.size > 1,
         is_group=request.is_group,
@@ -69,8 +70,8 @@ def _submission(transaction: Transaction, request: JobsLaunchRequest) -> Submiss
             for name, each in zip(request.task_names, request.tasks, strict=True)
         ],
         body=command.body,
-        waitlist_ids=[_waitlist(transaction, supplies_of(some)) for some in offers],
-        together_in=(place := command.notes["together_in"]) and Offer.model_validate(place),
+        waitlist_ids=[UUID(noted) for noted in command.notes["waitlists"]],
+        together_in=[Offer.model_validate(place) for place in command.notes["together_in"]],
         sealed_secrets=command.sealed_secrets,
         traceparent=command.traceparent,
     )

@@ -46,7 +46,7 @@ def serve() -> None:
 def _publish_wakes(runtime: Runtime) -> float:
     room = SHORT_QUEUE - int(runtime.redis.llen(JOBS_CONTROLLER))
     with runtime.transaction() as session:
-        upcoming = wakes.publish_due(session, max(room, 0))
+        upcoming = wakes.publish_due(session, max(room, SHORT_QUEUE // 20))
     shortest, longest = PASS_SECONDS
     return longest if upcoming is None else min(max(upcoming.total_seconds(), shortest), longest)
 

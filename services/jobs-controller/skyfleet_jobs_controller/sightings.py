@@ -38,7 +38,7 @@ def read(session: Session, job_id: UUID) -> tuple[dict[int, ManagedAttempt], dic
     attempts, seen = {}, {}
     for attempt, command, cluster, job in session.execute(_OPEN_ATTEMPTS, {"job_id": job_id}):
         attempts[attempt.task] = attempt
-        if command and attempt.phase is not Phase.QUEUED:
+        if command and attempt.state.phase is not Phase.QUEUED:
             attempt.cluster_id = command.cluster_id
             seen[attempt.task] = _sighting(session, command, cluster, job)
     return attempts, seen
@@ -46,16 +46,17 @@ def read(session: Session, job_id: UUID) -> tuple[dict[int, ManagedAttempt], dic
 
 def _sighting(session: Session, command: Command, cluster: Cluster | None, job: Job | None) -> Sighting:
     failed = command.status in (RequestStatus.FAILED, RequestStatus.CANCELLED)
-    is_up = command.kind is RequestKind.JOIN or command.status is RequestStatus.SUCCEEDED
+    is_launched = command.kind is RequestKind.JOIN or command.status is RequestStatus.SUCCEEDED
     nodes = cluster.nodes if cluster else []
     is_granted = bool(nodes) and not any(node.awaits_capacity for node in nodes)
     shortages = [str(Shortage.model_validate(noted)) for noted in command.notes.get("shortages", [])]
     is_refused = failed and command.error_kind == errors.ResourcesUnavailableError.__name__
     return Sighting(
         holds_machines=command.finished_at is None or bool(cluster and not cluster.ended_at),
-        granted=cluster.offer if cluster and (is_granted or is_up) else None,
+        granted=cluster.offer if cluster and (is_granted or is_launched) else None,
         awaits_capacity=any(node.awaits_capacity and node.detail for node in nodes),
-        addresses=tuple(node.ip for node in nodes) if is_up else (),
+        is_up=bool(cluster and nodes and cluster.activity is None),
+        addresses=tuple(node.ip for node in nodes) if is_launched else (),
         trouble=_trouble(session, cluster),
         refused_by=tuple(dict.fromkeys(shortages))[:SHOWN_PLACES] if is_refused else (),
         launch_error=" ".join((command.error or "its launch was cancelled").split()) if failed else None,

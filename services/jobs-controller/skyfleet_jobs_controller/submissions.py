@@ -21,7 +21,7 @@ class Plan:
     first_number: int
     priority: int
     waitlist_ids: list[UUID]
-    together_in: Offer | None
+    together_in: list[Offer]
     sealed_secrets: str | None
     traceparent: str | None
 

@@ -4,6 +4,7 @@ import itertools
 
 from skyfleet.errors import InvalidError, ResourcesUnavailableError, TransientError
 from skyfleet.placement import optimizer
+from skyfleet.placement.failover import supply_of
 from skyfleet.platform.config import refuse_admin_policy
 from skyfleet.platform.workflow import Again, HandOver, Outcome, Work
 from skyfleet.schemas.offers import Offer
@@ -14,7 +15,6 @@ from skyfleet_provisioner.jobs import SILENT_AGENT_SECONDS
 from skyfleet_provisioner.sellers import Sellers
 
 OFFERS_CONSIDERED = 2000
-OFFERS_KEPT = 5
 
 
 def vet_jobs(work: Work) -> Outcome:
@@ -31,13 +31,13 @@ def vet_jobs(work: Work) -> Outcome:
         _choices(work, each, f"Task {name}: " * several)
         for name, each in zip(request.task_names, request.tasks, strict=True)
     ]
-    together_in = None
-    if request.is_group and request.inter_connection and several:
-        together_in = _common_place(choices)
-        choices = [[one for one in some if one.offer.is_beside(together_in)] for some in choices]
-    best = [[one.offer.model_dump() for one in optimizer.runners_up(some, OFFERS_KEPT)] for some in choices]
+    places = _common_places(choices) if request.is_group and request.inter_connection and several else []
+    supplies = [
+        sorted({supply_of(one.offer) for one in some if not places or any(map(one.offer.is_beside, places))})
+        for some in choices
+    ]
     with work.transaction() as transaction:
-        transaction.note(offers=best, together_in=together_in and together_in.model_dump())
+        transaction.note(supplies=supplies, together_in=[place.model_dump() for place in places])
     return HandOver(JOBS_CONTROLLER)
 
 
@@ -60,11 +60,11 @@ def _choices(work: Work, task: JobTask, heading: str) -> list[optimizer.Choice]:
     return choices
 
 
-def _common_place(choices: list[list[optimizer.Choice]]) -> Offer:
-    places = [{(one.offer.cloud, one.offer.region) for one in some} for some in choices]
-    for first in choices[0]:
-        if all((first.offer.cloud, first.offer.region) in some for some in places):
-            return first.offer
+def _common_places(choices: list[list[optimizer.Choice]]) -> list[Offer]:
+    """Best first, for the first task."""
+    by_task = [{(one.offer.cloud, one.offer.region): one.offer for one in some} for some in choices]
+    if common := [offer for place, offer in by_task[0].items() if all(place in some for some in by_task)]:
+        return common
     raise ResourcesUnavailableError(
         "No one region or context fits every task of the group. If they need not reach one another, "
         "set inter_connection: false."

@@ -1,4 +1,4 @@
-"""What a line reads from and writes to Postgres. Every write is fenced by the line's epoch."""
+"""What a line reads from and writes to Postgres. Its word on a status is fenced by the line's epoch."""
 
 import contextlib
 import io
@@ -112,7 +112,10 @@ class Ledger:
             self._runtime.blobs.put(key, io.BytesIO(chunk.data))
             place = {"stream": stream, "offset": offset, "size": size, "blob_key": key}
             segments.append(LogSegment(**job.tenancy, **place, job_id=job.id, label=as_text(chunk.label)))
-        with self._fenced(unless_over=True) as (session, _):
+        # Not fenced, since only an earlier owner may have a lost node's last words. Every owner has the
+        # same bytes, and the index lets only one store those from a given offset.
+        with self._runtime.transaction() as session:
+            clusters.lock(session, self.cluster_id)
             session.add_all(segments)
 
     def record_job(self, key: JobKey, state: pb.JobState, status: JobStatus) -> None:
@@ -138,12 +141,10 @@ class Ledger:
             span.set_attributes({"job.id": job.number, "job.status": status.value})
 
     @contextlib.contextmanager
-    def _fenced(self, unless_over: bool = False) -> Iterator[tuple[Session, Cluster]]:
-        """Once the head is gone there is no later owner, and only this one has its last words."""
+    def _fenced(self) -> Iterator[tuple[Session, Cluster]]:
         with self._runtime.transaction() as session:
             cluster = clusters.lock(session, self.cluster_id)
-            is_ours = (cluster.line_owner_id, cluster.line_epoch) == (self._replica_id, self.epoch)
-            if not (is_ours or (unless_over and not cluster.needs_line)):
+            if (cluster.line_owner_id, cluster.line_epoch) != (self._replica_id, self.epoch):
                 raise LineLostError
             yield session, cluster
 

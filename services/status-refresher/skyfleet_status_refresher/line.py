@@ -39,7 +39,8 @@ CALL_SECONDS = 10
 SEGMENT_BYTES = 2 * 2**20
 # Or at an age that grows while a log trickles, or a week of training would make 300,000 of them. The node
 # has those bytes too, and they are stored at once if it goes.
-SEGMENT_SECONDS, LONGEST_SEGMENT_SECONDS, SEGMENT_GROWTH = 2, 600, 8
+SEGMENT_SECONDS, LONGEST_SEGMENT_SECONDS, SEGMENT_GROWTH = 2, 300, 8
+TRICKLE_BYTES = 16 * 1024
 
 log = structlog.get_logger()
 
@@ -57,8 +58,7 @@ class Line:
         self._recorded: dict[int, JobStatus] = {}
         self._storing = asyncio.Lock()
         self._has_pending = asyncio.Event()
-        # Segments are also what orders one node's lines against another's.
-        self._has_several = asyncio.Event()
+        self._is_no_trickle = asyncio.Event()
         self._connect_seconds = CONNECT_SECONDS[0]
         self._upgrading: asyncio.Task[None] | None = None
         self._task = asyncio.create_task(self._hold())
@@ -119,6 +119,8 @@ class Line:
                     cutting.cancel()
             except* LineLostError:
                 self.hang_up()
+            except* IntegrityError:
+                log.info("line_overtaken")  # by an earlier owner's last segment; go on from there
             finally:
                 self.channel = None
         return None
@@ -173,8 +175,9 @@ class Line:
         if job and not job.settled:
             self.logs.append(chunk)
             self._has_pending.set()
-            if self.logs.streams_with_pending(number) > 1:
-                self._has_several.set()
+            # Segments are also what orders one node's lines against another's.
+            if self.logs.streams_with_pending(number) > 1 or self.logs.pending_bytes(number) > TRICKLE_BYTES:
+                self._is_no_trickle.set()
             if self.logs.pending_bytes(number) >= SEGMENT_BYTES:
                 await self._store_pending(number)  # and so holds back an agent that outruns the store
 
@@ -206,16 +209,14 @@ class Line:
             await self._has_pending.wait()
             await asyncio.sleep(SEGMENT_SECONDS)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._has_several.wait(), seconds - SEGMENT_SECONDS)
+                await asyncio.wait_for(self._is_no_trickle.wait(), seconds - SEGMENT_SECONDS)
             self._has_pending.clear()
-            self._has_several.clear()
+            self._is_no_trickle.clear()
             await self._store_all_pending()
             seconds = min(seconds * SEGMENT_GROWTH, LONGEST_SEGMENT_SECONDS)
 
     async def _store_last_words(self) -> None:
-        # If the line goes on, its next owner gets these bytes from the node. A write that was under way
-        # when we hung up may have stored them.
-        with contextlib.suppress(LineLostError, IntegrityError):
+        with contextlib.suppress(IntegrityError):  # they are stored already
             await self._store_all_pending()
 
     async def _store_all_pending(self) -> None:

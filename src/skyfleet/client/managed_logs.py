@@ -108,7 +108,7 @@ class _Reader:
                 item.task or 0, 0
             ):
                 continue
-            elif item.kind is EventKind.ENDED and item.task in reading:
+            elif item.kind is not EventKind.NOTE and item.task in reading:
                 reading.pop(item.task).join()
             self._put(item)
             if isinstance(item, JobEvent) and item.cluster_id:

@@ -36,6 +36,7 @@ class AttemptState(BaseModel):
     number: int
     num_nodes: int
     queued_at: datetime
+    in_group: bool = False
     phase: Phase = Phase.QUEUED
     admitted_at: datetime | None = None
     placed_at: datetime | None = None
@@ -51,6 +52,11 @@ class AttemptState(BaseModel):
     retry_at: datetime | None = None
     # In a group: the addresses that its nodes have been given, once it has been told to start.
     peers: dict[str, str] | None = None
+
+    @property
+    def place_in_admission(self) -> Phase:
+        """One that is on its way back to the queue keeps its place there."""
+        return Phase.QUEUED if self.phase is Phase.CLEARING and self.cause is None else self.phase
 
     def run_seconds(self, now: datetime) -> float:
         return ((self.ended_at or now) - self.started_at).total_seconds() if self.started_at else 0

@@ -60,3 +60,9 @@ def after_a_loss(choices: Iterable[Choice], lost_from: Offer, strategy: str) -> 
         else:
             later.append(choice)
     yield from later
+
+
+def supply_of(offer: Offer) -> str:
+    """Rented machines run out by type. Owned ones are shared by all who want the same accelerator."""
+    kind = offer.instance_type or ",".join(offer.accelerators)
+    return "/".join([offer.cloud, offer.region or "", kind, "spot" * offer.use_spot])

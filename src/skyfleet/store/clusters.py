@@ -106,9 +106,10 @@ def drop_line(session: Session, cluster: Cluster) -> None:
 def restate(session: Session, cluster: Cluster) -> None:
     if cluster.ended_at:
         return
-    derived = derive_status(
-        cluster.activity, cluster.num_nodes, cluster.nodes, cluster.agent, cluster.autodown_armed
-    )
+    # A managed job that has lost its head removes the other nodes itself, and must know when they are gone.
+    is_the_jobs_to_end = cluster.managed_job_id and not any(node.powered_itself_off for node in cluster.nodes)
+    autodown = cluster.autodown_armed and not is_the_jobs_to_end
+    derived = derive_status(cluster.activity, cluster.num_nodes, cluster.nodes, cluster.agent, autodown)
     if derived.end_cause:
         end(session, cluster, derived.end_cause, derived.reason)
         return

@@ -189,6 +189,11 @@ def wake_for_cluster(session: Session, cluster_id: UUID) -> None:
     signals(session).commands.update((queue, command_id) for queue, command_id in woken)
 
 
+def wake(session: Session, command: Command) -> None:
+    command.due_at = command.published_at = now(session)
+    signals(session).commands.add((command.queue, command.id))
+
+
 def cancel(session: Session, command_id: UUID) -> Command:
     """One that has started is only flagged: a worker must undo what it has done."""
     command = lock(session, command_id)

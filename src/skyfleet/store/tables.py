@@ -345,8 +345,8 @@ class Submission(Owned, Base):
     body: Mapped[dict[str, Any]] = mapped_column(Versioned(dict[str, Any]), deferred=True)
     # For each task.
     waitlist_ids: Mapped[list[UUID]] = mapped_column(Versioned(list[UUID]), deferred=True)
-    # For a group whose tasks must reach one another: an offer in the region that they all go to.
-    together_in: Mapped[Offer | None] = mapped_column(Versioned(Offer), deferred=True)
+    # For a group whose tasks must reach one another: an offer in each region that fits them all.
+    together_in: Mapped[list[Offer]] = mapped_column(Versioned(list[Offer]), deferred=True)
     sealed_secrets: Mapped[str | None] = mapped_column(deferred=True)
     traceparent: Mapped[str | None]
 

@@ -8,6 +8,7 @@ from fastapi.responses import StreamingResponse
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from skyfleet.errors import ConflictError
 from skyfleet.platform.wakeups import Wakeups
 from skyfleet.schemas.common import Page
 from skyfleet.schemas.requests import Progress, Request
@@ -56,9 +57,10 @@ def get_request(runtime: RuntimeDep, caller: CallerDep, request_id: UUID) -> Req
 def cancel_request(runtime: RuntimeDep, caller: CallerDep, request_id: UUID) -> Request:
     """A launch, start or exec is undone. Any other request that has started runs to its end."""
     with runtime.transaction() as session:
-        return views.request(
-            commands.cancel(session, commands.get(session, caller.workspace_id, request_id).id)
-        )
+        command = commands.get(session, caller.workspace_id, request_id)
+        if command.managed_job_id:
+            raise ConflictError("This request is a managed job's. Cancel the job instead.")
+        return views.request(commands.cancel(session, command.id))
 
 
 @router.get("/{request_id}/stream", response_class=StreamingResponse, responses=sse.RESPONSES)

@@ -4,13 +4,13 @@ No provider says how much room it has, so order is kept by asking for little at 
 that is one attempt, and it grows with each grant. A gang always asks alone, so two never hold half each.
 """
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from uuid import UUID
 
 from skyfleet.schemas.managed import Waiting
-from skyfleet.schemas.offers import Offer
 
 MOST_AT_ONCE = 32
 GRANTS_PER_WIDENING = 2
@@ -25,13 +25,16 @@ class Waitlist:
 
 @dataclass(frozen=True)
 class Ticket:
-    """An attempt. To admit one of a group's is to admit all that it has queued."""
+    """An attempt. A group's are admitted all together."""
 
     job: int
     task: int
     waitlist: UUID
     priority: int = 0
     is_gang: bool = False
+    in_group: bool = False
+    # Or else it is still giving back the machines of its last try.
+    is_ready: bool = True
     had_to_wait: bool = False
     tried_at: datetime | None = None
     tried: tuple[str, ...] = ()
@@ -46,39 +49,40 @@ class Admission:
     look_again_at: datetime | None = None
 
 
-def supplies_of(offers: Iterable[Offer]) -> list[str]:
-    """Rented machines run out by type. Owned ones are shared by all who want the same accelerator."""
-    kinds = {
-        (o.cloud, o.region or "", o.instance_type or ",".join(o.accelerators), "spot" * o.use_spot)
-        for o in offers
-    }
-    return sorted(map("/".join, kinds))
-
-
 def choose(
     queued: Iterable[Ticket], seeking: Sequence[Ticket], waitlists: Mapping[UUID, Waitlist], now: datetime
 ) -> Admission:
     """By priority and then age. One that must wait holds up only those that have nowhere else to go."""
     admission, under_way = Admission(), list(seeking)
     claimed: dict[str, Waiting | None] = {}
-    for ticket in sorted(queued, key=lambda ticket: (-ticket.priority, ticket.job, ticket.task)):
+
+    def obstacles_to(ticket: Ticket) -> list[Waiting | None]:
+        """None is one that will pass in a moment."""
         waitlist = waitlists[ticket.waitlist]
         if waitlist.supplies <= claimed.keys():
-            obstacle = next(filter(None, (claimed[supply] for supply in sorted(waitlist.supplies))), None)
-        elif ticket.retry_at and ticket.retry_at > now and not _is_freed(ticket, waitlists):
-            obstacle = Waiting(behind=ticket.job, tried=list(ticket.tried), next_try_at=ticket.retry_at)
+            return [claimed[supply] for supply in sorted(waitlist.supplies)]
+        if ticket.retry_at and ticket.retry_at > now and not _is_freed(ticket, waitlists):
             admission.look_again_at = min(admission.look_again_at or ticket.retry_at, ticket.retry_at)
-        else:
-            rivals = [other for other in under_way if _contend(waitlist, waitlists[other.waitlist])]
-            if _has_room(ticket, rivals, waitlist):
-                admission.admitted.append(ticket)
-                under_way.append(ticket)
-                continue
-            slow = next((rival for rival in rivals if rival.had_to_wait), None)
-            obstacle = Waiting(behind=slow.job, tried=list(slow.tried)) if slow else None
-        claimed = dict.fromkeys(waitlist.supplies, obstacle) | claimed
-        if obstacle:
-            admission.waiting.setdefault(ticket.waitlist, obstacle)
+            return [Waiting(behind=ticket.job, tried=list(ticket.tried), next_try_at=ticket.retry_at)]
+        rivals = [other for other in under_way if _contend(waitlist, waitlists[other.waitlist])]
+        if ticket.is_ready and _has_room(ticket, rivals, waitlist):
+            return []
+        return [Waiting(behind=slow.job, tried=list(slow.tried)) for slow in rivals if slow.had_to_wait] or [
+            None
+        ]
+
+    in_order = sorted(queued, key=lambda ticket: (-ticket.priority, ticket.job, ticket.task))
+    for _, together in itertools.groupby(in_order, lambda ticket: (ticket.job, ticket.in_group or ticket)):
+        tickets = list(together)
+        if not (obstacles := [obstacle for ticket in tickets for obstacle in obstacles_to(ticket)]):
+            admission.admitted += tickets
+            under_way += tickets
+            continue
+        obstacle = next(filter(None, obstacles), None)
+        for ticket in tickets:
+            claimed = dict.fromkeys(waitlists[ticket.waitlist].supplies, obstacle) | claimed
+            if obstacle:
+                admission.waiting.setdefault(ticket.waitlist, obstacle)
     return admission
 
 

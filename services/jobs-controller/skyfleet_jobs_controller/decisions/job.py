@@ -106,6 +106,7 @@ class _Deciding:
         refused = next((a for a in self.attempts.values() if a.phase is Phase.CLEARING and a.retry_at), None)
         for attempt in wanted:
             if attempt and attempt.phase in _ADMITTED:
+                attempt.refusals += 1
                 self._clear(attempt)
                 attempt.retry_at, attempt.tried = (refused.retry_at, refused.tried) if refused else (None, [])
 
@@ -115,6 +116,10 @@ class _Deciding:
                 continue
             task = self.tasks[index]
             if attempt.cause:
+                run = self.seen[index].run if index in self.seen else None
+                if run and run.started_at and not attempt.started_at:
+                    attempt.started_at = attempt.ended_at
+                    self._say(attempt, "It had started meanwhile.", EventKind.STARTED)
                 attempt.phase, attempt.released_at = Phase.ENDED, self.now
                 task.cost += attempt.cost(self.now)
                 self.decision.ended.append(self.attempts.pop(index))
@@ -139,6 +144,7 @@ class _Deciding:
                     number=task.attempts,
                     num_nodes=self.rules.tasks[index].num_nodes,
                     queued_at=self.now,
+                    in_group=self.rules.is_group,
                 )
             self._is_past(task.waiting_since, self.rules.tasks[index].max_wait)
 
@@ -191,6 +197,9 @@ class _Deciding:
         for other in needed:
             status = self.tasks[other].status
             is_spared = self._is_forming and self.tasks[other].cancel_requested
+            if self._is_forming and status.is_failed():
+                reason = f"task {self.rules.tasks[other].name} could not start: {self.tasks[other].reason}"
+                return Verdict(Cause.CANCELLED, reason, status)
             if status.is_terminal() and status is not Status.SUCCEEDED and not is_spared:
                 return _cancelled(f"task {self.rules.tasks[other].name} did not succeed")
         primaries = [each for each, its in zip(self.tasks, self.rules.tasks, strict=True) if its.is_primary]
@@ -204,7 +213,7 @@ class _Deciding:
             if left <= 0 or self._is_past(since, left):
                 reason = f"it ran for its max_duration of {rules.max_duration} s"
                 return Verdict(Cause.TIMED_OUT, reason, Status.FAILED)
-        is_up = attempt and attempt.phase is Phase.PLACED and self.seen[index].addresses
+        is_up = attempt and attempt.phase is Phase.PLACED and self.seen[index].is_up
         if not is_up and self._is_past(task.waiting_since, rules.max_wait):
             why = "; ".join(
                 [f"it had no machines within its max_wait of {rules.max_wait} s", *_tried(attempt)]

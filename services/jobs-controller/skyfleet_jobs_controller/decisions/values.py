@@ -53,6 +53,7 @@ class Sighting:
     # Set once a provider has granted every node.
     granted: Offer | None = None
     awaits_capacity: bool = False
+    is_up: bool = False
     # Its nodes' addresses, once its launch has succeeded.
     addresses: tuple[str, ...] = ()
     # What is slow or wrong, in plain words.

@@ -24,7 +24,7 @@ def upgrade() -> None:
         sa.Column("outlines", JSONB(), nullable=False),
         sa.Column("body", JSONB(), nullable=False),
         sa.Column("waitlist_ids", JSONB(), nullable=False),
-        sa.Column("together_in", JSONB(), nullable=True),
+        sa.Column("together_in", JSONB(), nullable=False),
         sa.Column("sealed_secrets", sa.Text(), nullable=True),
         sa.Column("traceparent", sa.Text(), nullable=True),
     )
