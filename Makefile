@@ -26,7 +26,7 @@ engines: install
 	$(BIN)/python -m tests.beds.engines
 
 test: engines
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/infra --ignore tests/kubernetes
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --ignore tests/infra --ignore tests/kubernetes
 
 # Needs root. It runs the built wheel, installed outside the checkout where any user can read it, and
 # then a real Kubernetes.
@@ -35,7 +35,7 @@ test-infra: engines
 	$(UV) build --quiet --wheel --out-dir "$$place"; \
 	$(UV) venv --quiet --python $(SYSTEM_PYTHON) "$$place/venv"; \
 	$(UV) pip install --quiet --link-mode copy --python "$$place/venv" "$$place"/*.whl; \
-	INSTALLED_SKYFLEET="$$place/venv/bin/skyfleet" $(BIN)/pytest tests/infra
+	INSTALLED_SKYFLEET="$$place/venv/bin/skyfleet" $(BIN)/pytest --numprocesses 2 --dist loadfile tests/infra
 	trap '$(KUBE_BED) down' EXIT; $(KUBE_BED) down && $(KUBE_BED) up && $(KUBE_BED) run $(BIN)/pytest tests/kubernetes
 
 lint: install

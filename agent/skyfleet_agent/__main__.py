@@ -9,6 +9,9 @@ import signal
 import sys
 from pathlib import Path
 
+# Where it is installed, structlog would import it for colours: a third of the agent's start-up time.
+sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
+
 import grpc
 import structlog
 

@@ -206,8 +206,10 @@ def _processes_of(root: Path, attempt_id: uuid.UUID, spared_tags: set[str]) -> l
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error):
             process = psutil.Process(pid)
-            if process.status() != psutil.STATUS_ZOMBIE:
-                children.setdefault(process.ppid(), []).append(process)
+            with process.oneshot():
+                status, parent = process.status(), process.ppid()
+            if status != psutil.STATUS_ZOMBIE:
+                children.setdefault(parent, []).append(process)
                 tag = process.environ().get(NODE_VARIABLE, "")
                 if tag.startswith(f"{root.name}/") and attempt_id.hex in tag and tag not in spared_tags:
                     found.append(process)
