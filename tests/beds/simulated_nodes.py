@@ -17,7 +17,8 @@ import tempfile
 import time
 
 import redis.asyncio
-from grpclib.const import Cardinality, Handler
+from grpclib.const import Cardinality, Handler, Status
+from grpclib.exceptions import GRPCError
 from grpclib.server import Server
 
 from skyfleet.bundle.bundles import current_build
@@ -104,7 +105,9 @@ class Agents:
                         end()
 
     def _node_of(self, stream):
-        node = self._nodes[stream.peer.cert()["issuer"][0][0][1]]
+        if not (node := self._nodes.get(stream.peer.cert()["issuer"][0][0][1])):
+            stream.peer._transport.abort()
+            raise GRPCError(Status.UNAVAILABLE)
         node.transport = stream.peer._transport
         return node
 

@@ -2,10 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
-from uuid import UUID
 
 import grpc
 import structlog
@@ -20,19 +18,18 @@ from skyfleet.platform.runtime import Runtime
 from skyfleet.providers.errors import DeniedError
 from skyfleet.providers.protocol import Upgradable
 from skyfleet.schemas.jobs import JobStatus
-from skyfleet.store.scopes import Scope
 from skyfleet_proto import agent_pb2 as pb
 from skyfleet_proto.agent_pb2_grpc import AgentStub
 from skyfleet_proto.conventions import PROTOCOL_VERSION
 from skyfleet_status_refresher.ledger import Briefing, JobKey, Ledger, LineLostError, moment
 from skyfleet_status_refresher.live_logs import LiveLogs
+from skyfleet_status_refresher.lookout import Lookout
 
 if TYPE_CHECKING:
     from skyfleet_proto.agent_pb2_grpc import AgentAsyncStub
 
 # Short at first, so that a silent head is soon reported; then long enough for a slow path.
 CONNECT_SECONDS = (3, 12)
-REDIAL_SECONDS, LONGEST_REDIAL_SECONDS = 0.1, 30
 UPGRADE_RETRY_SECONDS = 60
 CALL_SECONDS = 10
 # A segment is cut at this size. With one more chunk it still fits a gRPC message.
@@ -50,10 +47,10 @@ _parting: set[asyncio.Task[None]] = set()
 
 
 class Line:
-    def __init__(self, runtime: Runtime, ledger: Ledger, ask_provider: Callable[[Scope, UUID], int]) -> None:
+    def __init__(self, runtime: Runtime, ledger: Ledger, lookout: Lookout) -> None:
         self._runtime = runtime
         self._ledger = ledger
-        self._ask_provider = ask_provider
+        self._lookout = lookout
         self._jobs: dict[int, JobKey | None] = {}
         self._recorded: dict[int, JobStatus] = {}
         self._storing = asyncio.Lock()
@@ -84,9 +81,8 @@ class Line:
                 if failure := await self._connect_and_listen(briefing):
                     await asyncio.to_thread(self._ledger.record_report, failure)
                 # Unreachable is not dead: only the provider can say.
-                askers = self._ask_provider(briefing.scope, briefing.head.attempt_id)
-                # When a thousand drop at once, dialling the dead would only delay hearing that they are.
-                await asyncio.sleep(min(REDIAL_SECONDS * askers, LONGEST_REDIAL_SECONDS))
+                await self._lookout.ask_and_wait(briefing.scope, briefing.head.attempt_id)
+                await asyncio.sleep(0.1)
             except LineLostError:
                 return
             except Exception:
@@ -149,7 +145,7 @@ class Line:
         seen = AgentReport(fault=fault, silent_nodes=tuple(report.silent_nodes), idle_since=idle_since)
         await asyncio.to_thread(self._ledger.record_report, seen, report.autostop_due)
         if report.silent_nodes:
-            self._ask_provider(briefing.scope, briefing.head.attempt_id)
+            self._lookout.ask(briefing.scope, briefing.head.attempt_id)
         if is_outdated(report.build) and not (self._upgrading and not self._upgrading.done()):
             self._upgrading = asyncio.create_task(self._upgrade(briefing))
 

@@ -28,6 +28,7 @@ WATCHED_FACTOR = 12
 # With more attempts to ask about than this, one listing is cheaper.
 ASKED_SINGLY = 10
 REWATCH_SECONDS = (0.2, 5)
+PATIENCE_SECONDS_PER_ASKER, LONGEST_PATIENCE_SECONDS = 0.2, 120
 
 log = structlog.get_logger()
 
@@ -63,18 +64,20 @@ class Lookout:
             if scope not in self._surveyed_at or time.monotonic() - self._surveyed_at[scope] >= every:
                 self.ask(scope)
 
-    def ask(self, scope: Scope, attempt_id: UUID | None = None) -> int:
-        """However many ask at once, a scope has one listing in flight and one to follow.
-
-        Returns how many have asked since the scope was last quiet.
-        """
+    def ask(self, scope: Scope, attempt_id: UUID | None = None) -> None:
+        """However many ask at once, a scope has one listing in flight and one to follow."""
         self._askers[scope] += 1
         self._wanted.setdefault(scope, _Wanted()).attempts.add(attempt_id)
         if attempt_id is None:
             self._surveyed_at[scope] = time.monotonic()
         if scope not in self._surveys:
             self._surveys[scope] = asyncio.create_task(self._survey_while_wanted(scope))
-        return self._askers[scope]
+
+    async def ask_and_wait(self, scope: Scope, attempt_id: UUID) -> None:
+        """Hardly at all for one line. When a thousand drop, dialling the dead only delays hearing of them."""
+        self.ask(scope, attempt_id)
+        patience = min(PATIENCE_SECONDS_PER_ASKER * self._askers[scope], LONGEST_PATIENCE_SECONDS)
+        await asyncio.wait([self._surveys[scope]], timeout=patience)
 
     async def _survey_while_wanted(self, scope: Scope) -> None:
         while wanted := self._wanted.pop(scope, None):

@@ -110,4 +110,4 @@ class Switchboard:
         if earlier := self._lines.get(cluster_id):
             earlier.hang_up()
         ledger = Ledger(self._runtime, cluster_id, self._id, epoch)
-        self._lines[cluster_id] = Line(self._runtime, ledger, self._lookout.ask)
+        self._lines[cluster_id] = Line(self._runtime, ledger, self._lookout)
