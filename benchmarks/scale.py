@@ -55,10 +55,12 @@ def measure(fleet: Fleet, postgres: Postgres, simulation: Simulation, size: int)
     started = time.perf_counter()
     fleet.cli("jobs", "launch", "-y", "--num-jobs", size, "train")
     running = seconds_until(lambda: count("status = 'RUNNING'") == size, started)
+    print(f"{size:,} are running after {running:.0f} s", file=sys.stderr)
     peak, spent = memory(), cpu_seconds(control_plane(fleet, postgres))
     time.sleep(STEADY_SECONDS)
     cores = (cpu_seconds(control_plane(fleet, postgres)) - spent) / STEADY_SECONDS
     peak, preempted = max(peak, memory()), min(size, MOST_PREEMPTED)
+    print(f"{peak:,.0f} MiB and {cores:.2f} cores, once steady", file=sys.stderr)
 
     started = time.perf_counter()
     simulation.preempt(simulation.machines()[:preempted])

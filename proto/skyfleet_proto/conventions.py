@@ -18,8 +18,8 @@ NODE_IP_VARIABLE = "SKYFLEET_NODE_IP"
 CHUNK_BYTES = 512 * 1024
 
 # gRPC sends no keepalives by default, so a stream to a vanished node would hang for hours.
+PING_SECONDS = 5
 _KEEPALIVE = [
-    ("grpc.keepalive_time_ms", 5_000),
     ("grpc.keepalive_timeout_ms", 5_000),
     ("grpc.http2.ping_timeout_ms", 5_000),
     ("grpc.keepalive_permit_without_calls", 1),
@@ -28,15 +28,17 @@ _KEEPALIVE = [
 
 SERVER_OPTIONS = [
     *_KEEPALIVE,
+    ("grpc.keepalive_time_ms", 60_000),
     ("grpc.http2.max_ping_strikes", 0),
     ("grpc.so_reuseport", 0),
 ]
 
 
-def channel_options(server_name: str) -> list[tuple[str, int | str]]:
+def channel_options(server_name: str, ping_seconds: int = PING_SECONDS) -> list[tuple[str, int | str]]:
     """Options for a channel that trusts a certificate's name, whatever address it dials."""
     return [
         *_KEEPALIVE,
+        ("grpc.keepalive_time_ms", ping_seconds * 1000),
         ("grpc.ssl_target_name_override", server_name),
         ("grpc.initial_reconnect_backoff_ms", 100),
         ("grpc.max_reconnect_backoff_ms", 1_000),

@@ -47,10 +47,11 @@ _parting: set[asyncio.Task[None]] = set()
 
 
 class Line:
-    def __init__(self, runtime: Runtime, ledger: Ledger, lookout: Lookout) -> None:
+    def __init__(self, runtime: Runtime, ledger: Ledger, lookout: Lookout, ping_seconds: int) -> None:
         self._runtime = runtime
         self._ledger = ledger
         self._lookout = lookout
+        self._ping_seconds = ping_seconds
         self._jobs: dict[int, JobKey | None] = {}
         self._recorded: dict[int, JobStatus] = {}
         self._storing = asyncio.Lock()
@@ -96,7 +97,9 @@ class Line:
             try:
                 async with asyncio.timeout(self._connect_seconds):
                     target = await stack.enter_async_context(provider.connect(briefing.head))
-                    channel = await stack.enter_async_context(dial_async(target, briefing.trust))
+                    channel = await stack.enter_async_context(
+                        dial_async(target, briefing.trust, self._ping_seconds)
+                    )
                     await channel.channel_ready()
             except (OSError, SkyfleetError) as error:
                 log.info("line_not_opened", error=str(error))

@@ -18,6 +18,7 @@ from skyfleet.store import leases, scopes
 from skyfleet.store.clusters import LINES_TOPIC
 from skyfleet.store.database import signals
 from skyfleet.store.scopes import Scope
+from skyfleet_proto.conventions import PING_SECONDS
 from skyfleet_status_refresher import relay
 from skyfleet_status_refresher.ledger import Ledger
 from skyfleet_status_refresher.line import Line
@@ -26,6 +27,8 @@ from skyfleet_status_refresher.lookout import Lookout
 RECLAIM_SECONDS = 0.02
 # Reading all that a replica holds takes longer the more it holds. In between, it only takes what is free.
 STOCKTAKING_SECONDS_PER_LINE = 0.005
+# A ping only finds a silent agent sooner. A lost node is heard of from its provider.
+LINES_PER_SECOND_BETWEEN_PINGS = 100
 
 log = structlog.get_logger()
 
@@ -110,4 +113,5 @@ class Switchboard:
         if earlier := self._lines.get(cluster_id):
             earlier.hang_up()
         ledger = Ledger(self._runtime, cluster_id, self._id, epoch)
-        self._lines[cluster_id] = Line(self._runtime, ledger, self._lookout)
+        ping_seconds = max(PING_SECONDS, len(self._lines) // LINES_PER_SECOND_BETWEEN_PINGS)
+        self._lines[cluster_id] = Line(self._runtime, ledger, self._lookout, ping_seconds)

@@ -5,15 +5,17 @@ import grpc
 from skyfleet.platform.settings import Settings
 from skyfleet.platform.trust import Trust
 from skyfleet_proto.agent_pb2 import AgentConfig
-from skyfleet_proto.conventions import channel_options
+from skyfleet_proto.conventions import PING_SECONDS, channel_options
 
 
 def dial(target: str, trust: Trust) -> grpc.Channel:
     return grpc.secure_channel(target, _as_control(trust), channel_options(trust.server_name))
 
 
-def dial_async(target: str, trust: Trust) -> grpc.aio.Channel:
-    return grpc.aio.secure_channel(target, _as_control(trust), channel_options(trust.server_name))
+def dial_async(target: str, trust: Trust, ping_seconds: int = PING_SECONDS) -> grpc.aio.Channel:
+    return grpc.aio.secure_channel(
+        target, _as_control(trust), channel_options(trust.server_name, ping_seconds)
+    )
 
 
 def server_credentials(trust: Trust) -> grpc.ServerCredentials:
