@@ -5,7 +5,7 @@ SYSTEM_PYTHON ?= /usr/bin/python3
 PROTO_OUT ?= proto
 KUBE_BED := tests/beds/kube-bed
 
-.PHONY: install engines demo test test-infra test-kubernetes test-wheel-and-chaos lint proto schema runtime-lock bench bench-scale bench-kubernetes
+.PHONY: install engines demo test test-infra lint proto schema runtime-lock bench bench-scale bench-kubernetes
 
 install: $(UV)
 	$(UV) sync --locked --quiet
@@ -28,20 +28,15 @@ engines: install
 test: engines
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --ignore tests/infra --ignore tests/kubernetes
 
-# Needs root. The Kubernetes tests mostly wait, so the others use the processors meanwhile.
+# Needs root. It runs the built wheel, installed outside the checkout where any user can read it, and
+# then a real Kubernetes.
 test-infra: engines
-	$(MAKE) --jobs 2 --keep-going --output-sync test-kubernetes test-wheel-and-chaos
-
-test-kubernetes:
-	trap '$(KUBE_BED) down' EXIT; $(KUBE_BED) down && $(KUBE_BED) up && $(KUBE_BED) run $(BIN)/pytest tests/kubernetes
-
-# The wheel is installed outside the checkout, where any user can read it.
-test-wheel-and-chaos:
 	set -e; place=$$(mktemp -d); trap 'rm -rf "$$place"' EXIT; chmod 755 "$$place"; \
 	$(UV) build --quiet --wheel --out-dir "$$place"; \
 	$(UV) venv --quiet --python $(SYSTEM_PYTHON) "$$place/venv"; \
 	$(UV) pip install --quiet --link-mode copy --python "$$place/venv" "$$place"/*.whl; \
-	INSTALLED_SKYFLEET="$$place/venv/bin/skyfleet" nice $(BIN)/pytest tests/infra
+	INSTALLED_SKYFLEET="$$place/venv/bin/skyfleet" $(BIN)/pytest --numprocesses 2 --dist loadfile tests/infra
+	trap '$(KUBE_BED) down' EXIT; $(KUBE_BED) down && $(KUBE_BED) up && $(KUBE_BED) run $(BIN)/pytest tests/kubernetes
 
 lint: install
 	$(BIN)/ruff check .
