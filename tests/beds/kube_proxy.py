@@ -8,16 +8,14 @@ import threading
 
 from tests.beds import kube
 
-_THROTTLED = (
-    b"HTTP/1.1 429 Too Many Requests\r\nRetry-After: 1\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
-)
+_REFUSAL = b"HTTP/1.1 %d No\r\nRetry-After: 1\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 
 
 class KubeProxy:
     def __init__(self):
         self.requests = []
-        # How many of the next requests to answer with 429, and how many watches to send to a lost version.
-        self.throttle = self.expire = 0
+        # How many of the next requests to answer with 429 or 403, and of watches to send to a lost version.
+        self.throttle = self.forbid = self.expire = 0
         self.is_silent = self.is_dead = False
         self._open = set()
         self._tls = ssl.create_default_context(cafile=kube.FOLDER / "live/ca.crt")
@@ -48,7 +46,11 @@ class KubeProxy:
                 await reader.read()
             elif self.throttle:
                 self.throttle -= 1
-                writer.write(_THROTTLED)
+                writer.write(_REFUSAL % 429)
+                await reader.read()
+            elif self.forbid:
+                self.forbid -= 1
+                writer.write(_REFUSAL % 403)
                 await reader.read()
             else:
                 await self._pass_on(self._altered(head), request, reader, writer)

@@ -10,6 +10,7 @@ from skyfleet.providers.kubernetes.contexts import Kubeconfig
 from skyfleet_proto import agent_pb2 as pb
 from tests.beds import kube
 from tests.beds.fleet import SERVICES
+from tests.beds.kube_proxy import KubeProxy
 from tests.beds.waiting import eventually
 
 COUNTING = "n=0; until [ -e ~/enough ]; do seq $((n + 1)) $((n += 100)); sleep 0.02; done"
@@ -85,6 +86,24 @@ def test_a_server_that_never_answers_is_given_up_on(kubeconfig, proxy, monkeypat
 
     with pytest.raises(TransientError, match="cannot reach context flaky: it timed out"):
         api.Api(Kubeconfig.of({"kubeconfig": str(kubeconfig)}), "flaky").call("GET", "/version")
+
+
+def test_a_server_that_is_just_back_is_not_believed_to_forbid_until_it_is_ready(tmp_path):
+    proxy = KubeProxy()
+    config = kube.write_kubeconfig(tmp_path / "config", {"back": ("x", {"token": "unused"}, proxy.url)})
+    server = api.Api(Kubeconfig.of({"kubeconfig": str(config)}), "back")
+    proxy.is_dead = True
+    with pytest.raises(TransientError, match="cannot reach"):
+        server.call("GET", "/version")
+
+    proxy.is_dead, proxy.forbid = False, 3
+    with pytest.raises(TransientError, match="is starting"):
+        server.call("GET", "/version")
+    assert server.call("GET", "/version")["major"] == "1"
+
+    proxy.forbid = 1
+    with pytest.raises(api.ForbiddenError):
+        server.call("GET", "/version")
 
 
 def test_a_credential_plug_in_is_run_again_when_its_token_is_refused_and_given_up_on_if_it_hangs(

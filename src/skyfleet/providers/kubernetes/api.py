@@ -6,6 +6,7 @@ import json
 import re
 import ssl
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ CONNECT_SECONDS = 3
 READ_SECONDS = 20
 CREDENTIALS_SECONDS = 30
 LONGEST_PAUSE_SECONDS = 2
+# For this long after it could not be reached, a server that forbids something is asked whether it is ready.
+STARTING_SECONDS = 30
 PAGE_SIZE = 250
 WAITING_THREADS = 2
 
@@ -68,6 +71,7 @@ class Api:
         self._client: Any = None
         self._tls: ssl.SSLContext | None = None
         self._threads = ThreadPoolExecutor(WAITING_THREADS)
+        self._may_be_starting_until = 0.0
 
     def call(self, method: str, path: str, body: Any = None, **query: Any) -> Object:
         """Every call that we make is safe to repeat."""
@@ -147,29 +151,21 @@ class Api:
         return (kind or DeniedError)(said)
 
     def unreachable(self, cause: BaseException) -> TransientError:
+        self._may_be_starting_until = time.monotonic() + STARTING_SECONDS
         while deeper := cause.__cause__ or cause.__context__:
             cause = deeper
         why = "it timed out" if isinstance(cause, TimeoutError) else getattr(cause, "strerror", None) or cause
         return TransientError(f"cannot reach context {self.context}: {why}")
 
     def _call_once(self, method: str, target: str, body: Any) -> Object:
-        import urllib3  # noqa: PLC0415
-        from kubernetes.client.exceptions import ApiException  # noqa: PLC0415
-
-        client, headers = self._signed_in()
-        patch = "application/json-patch+json" if isinstance(body, list) else "application/merge-patch+json"
-        headers["Content-Type"] = patch if method == "PATCH" else "application/json"
-        headers["Accept-Encoding"] = "gzip"
-        try:
-            url = client.configuration.host + target
-            reply = client.call_api(
-                method, url, headers, body, _request_timeout=(CONNECT_SECONDS, READ_SECONDS)
-            )
-            content = reply.read()
-        except urllib3.exceptions.ProtocolError as error:  # as when a kept connection has gone stale
-            raise _TryAgainError from self.unreachable(error)
-        except (urllib3.exceptions.HTTPError, ApiException, OSError) as error:
-            raise self.unreachable(error) from None
+        is_in_doubt = time.monotonic() < self._may_be_starting_until
+        reply, content = self._send(method, target, body)
+        # A server that has just started answers before it has read its roles, and forbids everything.
+        if reply.status == 403 and is_in_doubt:
+            if self._send("GET", "/readyz", None)[0].status != 200:
+                raise TransientError(f"the API server of context {self.context} is starting")
+            self._may_be_starting_until = 0
+            reply, content = self._send(method, target, body)
         if reply.status in (401, 429):
             again = _TryAgainError()
             if (asked := reply.headers.get("Retry-After", "")).isdigit():
@@ -182,6 +178,25 @@ class Api:
         except ValueError:
             raise TransientError(f"context {self.context} does not answer as Kubernetes does") from None
         return parsed
+
+    def _send(self, method: str, target: str, body: Any) -> tuple[Any, bytes]:
+        import urllib3  # noqa: PLC0415
+        from kubernetes.client.exceptions import ApiException  # noqa: PLC0415
+
+        client, headers = self._signed_in()
+        patch = "application/json-patch+json" if isinstance(body, list) else "application/merge-patch+json"
+        headers["Content-Type"] = patch if method == "PATCH" else "application/json"
+        headers["Accept-Encoding"] = "gzip"
+        try:
+            url = client.configuration.host + target
+            reply = client.call_api(
+                method, url, headers, body, _request_timeout=(CONNECT_SECONDS, READ_SECONDS)
+            )
+            return reply, reply.read()
+        except urllib3.exceptions.ProtocolError as error:  # as when a kept connection has gone stale
+            raise _TryAgainError from self.unreachable(error)
+        except (urllib3.exceptions.HTTPError, ApiException, OSError) as error:
+            raise self.unreachable(error) from None
 
     def _signed_in(self) -> tuple[Any, dict[str, str]]:
         if not self._turn.acquire(timeout=CREDENTIALS_SECONDS):
