@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import Path, Query
 
 from skyfleet.schemas.common import MAX_PAGE_SIZE
+from skyfleet.schemas.jobs import MAX_JOB_ID
 from skyfleet.task.fields import Text
 
 MAX_BIGINT = 2**63 - 1
@@ -13,3 +14,4 @@ Cursor = Annotated[int | None, Query(ge=0, le=MAX_BIGINT, description="The last 
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE_SIZE)]
 AllUsers = Annotated[bool, Query(description="The whole workspace's, and not only the caller's.")]
 ClusterReference = Annotated[Text, Path(description="An id, or a name for the latest cluster that had it.")]
+JobNumber = Annotated[int, Path(ge=1, le=MAX_JOB_ID)]

@@ -12,7 +12,7 @@ from skyfleet.lifecycle.managed import Phase
 from skyfleet.platform.runtime import Runtime
 from skyfleet.store import wakes
 from skyfleet.store.database import now
-from skyfleet.store.managed import in_phase
+from skyfleet.store.managed import in_phase, locked
 from skyfleet.store.tables import ManagedAttempt, ManagedJob, Waitlist
 from skyfleet_jobs_controller import sightings
 from skyfleet_jobs_controller.advancing import Step
@@ -63,10 +63,8 @@ def admit(runtime: Runtime, workspace_id: UUID) -> None:
         by_job: dict[UUID, list[int]] = {}
         for ticket in chosen.admitted:
             by_job.setdefault(queued[ticket], []).append(ticket.task)
-        locked = select(ManagedJob).where(ManagedJob.id.in_(by_job)).order_by(ManagedJob.number)
-        for job in (
-            session.scalars(locked.with_for_update(key_share=True, of=ManagedJob)).all() if by_job else ()
-        ):
+        admitted = locked(select(ManagedJob).where(ManagedJob.id.in_(by_job)))
+        for job in session.scalars(admitted).all() if by_job else ():
             _launch(runtime, session, job, by_job[job.id], moment)
         # After those, since this skips a locked row and they wait for one.
         _release_held_jobs(runtime, session, workspace_id, moment)
@@ -97,6 +95,7 @@ def _launch(runtime: Runtime, session: Session, job: ManagedJob, tasks: Sequence
     plan = plan_of(runtime, session, job.submission_id)
     rows, seen = sightings.read(session, job.id)
     queued = [index for index, row in rows.items() if row.state.phase is Phase.QUEUED]
+    # A waitlist's front can end in the middle of a large group.
     admitted = [index for index in queued if plan.rules.is_group or index in tasks]
     if Step(runtime, session, job, plan, at).take(rows, seen, admitted):
         wakes.admission(session, job.tenancy)
@@ -114,10 +113,7 @@ def _release_held_jobs(runtime: Runtime, session: Session, workspace_id: UUID, a
             .filter_by(workspace_id=workspace_id, submission_id=found)
             .where(ManagedJob.held)
         )
-        first = held.order_by(ManagedJob.number).limit(max(room, 0))
-        released = session.scalars(
-            first.with_for_update(key_share=True, skip_locked=True, of=ManagedJob)
-        ).all()
+        released = session.scalars(locked(held, skip_locked=True).limit(max(room, 0))).all()
         for job in released:
             job.held = False
             Step(runtime, session, job, plan, at).take({}, {})

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from uuid import UUID
 
-from sqlalchemy import bindparam, func, select, update
-from sqlalchemy.orm import Session, lazyload
+from sqlalchemy import bindparam, func, update
+from sqlalchemy.orm import Session
 
 from skyfleet.lifecycle.managed import Phase
 from skyfleet.platform.runtime import Runtime
@@ -21,9 +21,6 @@ from skyfleet_jobs_controller.decisions.values import Capacity, Decision, Event,
 from skyfleet_jobs_controller.filing import Filing
 from skyfleet_jobs_controller.submissions import Plan, plan_of
 
-_LOCK = (
-    select(ManagedJob).filter_by(id=bindparam("id")).options(lazyload("*")).with_for_update(key_share=True)
-)
 _LONGEST_STREAK = admission.MOST_AT_ONCE * admission.GRANTS_PER_WIDENING
 _BATCHING = timedelta(seconds=0.2)
 _waitlist = update(Waitlist).where(Waitlist.id == bindparam("waitlist"))
@@ -36,7 +33,7 @@ _WAITLIST_NEWS = {
 
 def advance(runtime: Runtime, job_id: UUID) -> None:
     with runtime.transaction() as session:
-        job = session.scalars(_LOCK, {"id": job_id}).one_or_none()
+        job = session.scalars(managed.LOCK, {"id": job_id}).one_or_none()
         if not wakes.take(session, job_id) or job is None or job.ended_at:
             return
         attempts, seen = sightings.read(session, job_id)
@@ -71,7 +68,7 @@ class Step:
             self._filing.down(rows[index])
         for join in decision.joins:
             self._filing.join(rows[join.task], join)
-        moved = [(phases.get(row.id), row.state.phase) for row in (*rows.values(), *current)]
+        moved = [(phases.get(row.id), row.state.phase) for row in {*rows.values(), *current}]
         is_news = [self._tell_waitlist(rows[index], news) for index, news in dict.fromkeys(decision.capacity)]
         for before, after in moved:
             is_granted = before is Phase.SEEKING and after is Phase.PLACED and decision.capacity

@@ -17,7 +17,7 @@ from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.workflow import Again, Outcome, Work
 from skyfleet.schemas.managed import EventKind, ManagedJobStatus
 from skyfleet.schemas.requests import RequestKind
-from skyfleet.store import commands
+from skyfleet.store import commands, managed
 from skyfleet.store.tables import JobEvent, ManagedAttempt, ManagedJob
 from skyfleet_jobs_controller.filing import variables
 from skyfleet_jobs_controller.submissions import Plan
@@ -66,9 +66,7 @@ def run_callback(work: Work) -> Outcome:
         return Again(CHECK_SECONDS)
     if failure := _running.pop(command.id).result():
         with work.runtime.transaction() as session:
-            job = session.get_one(
-                ManagedJob, command.managed_job_id, with_for_update={"key_share": True, "of": ManagedJob}
-            )
+            job = session.scalars(managed.LOCK, {"id": command.managed_job_id}).one()
             message = f"The event_callback for {envs['JOB_STATUS']} {failure}"
             about = {"job_id": job.id, "kind": EventKind.NOTE, "task": work.field("task")}
             session.add(JobEvent(**job.tenancy, **about, message=message))

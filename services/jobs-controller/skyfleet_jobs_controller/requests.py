@@ -35,8 +35,7 @@ def retry_jobs(work: Work) -> Outcome:
         if "job_ids" not in transaction.command.notes:
             session, moment = transaction.session, now(transaction.session)
             chosen = select(ManagedJob).where(_named(transaction, request), ManagedJob.status.in_(statuses))
-            locked = chosen.order_by(ManagedJob.number).with_for_update(key_share=True, of=ManagedJob)
-            jobs = session.scalars(locked).all()
+            jobs = session.scalars(managed.locked(chosen)).all()
             for count, job in enumerate(jobs, 1):
                 if job.logs_expired:
                     raise ConflictError(f"Job {job.number} is past its retention. Launch it again instead.")
@@ -57,11 +56,10 @@ def _cancel_whole(transaction: Transaction, request: JobsCancelRequest) -> list[
     session, command = transaction.session, transaction.command
     own = ManagedJob.owner_id == command.owner_id if request.all else false()
     chosen = _named(transaction, request, true() if request.all_users else own)
-    # In one order, like everything that locks several jobs.
-    locked = select(ManagedJob.id).where(chosen, ManagedJob.ended_at.is_(None)).order_by(ManagedJob.number)
+    locked = managed.locked(select(ManagedJob.id).where(chosen, ManagedJob.ended_at.is_(None)))
     marked = (
         update(ManagedJob)
-        .where(ManagedJob.id.in_(locked.with_for_update(key_share=True, of=ManagedJob)))
+        .where(ManagedJob.id.in_(locked))
         .values(cancel_requested=True, status=ManagedJobStatus.CANCELLING)
     )
     jobs = session.execute(marked.returning(ManagedJob.number, ManagedJob.id)).all()
@@ -77,7 +75,7 @@ def _cancel_task(transaction: Transaction, request: JobsCancelRequest) -> list[i
         raise InvalidError("A task is cancelled in one job, named by its id.")
     session, index = transaction.session, request.task or 0
     chosen = select(ManagedJob).where(_named(transaction, request))
-    job = session.scalars(chosen.with_for_update(key_share=True, of=ManagedJob)).one()
+    job = session.scalars(managed.locked(chosen)).one()
     if index >= len(job.tasks):
         raise NotFoundError(f"Job {job.number} has no task {index}.")
     if job.tasks[index].status.is_terminal():

@@ -5,8 +5,10 @@ from datetime import timedelta
 from sqlalchemy import delete, exists, func, select, update
 
 from skyfleet.blobs import logs_prefix
-from skyfleet.config import files, keys
+from skyfleet.config import keys
+from skyfleet.platform.config import server_file
 from skyfleet.platform.runtime import Runtime
+from skyfleet.store.managed import locked
 from skyfleet.store.tables import Cluster, Job, LogSegment, ManagedJob, Submission
 
 JOBS_AT_ONCE = 100
@@ -14,9 +16,7 @@ JOBS_AT_ONCE = 100
 
 def expire_some(runtime: Runtime) -> bool:
     """True if there may be more."""
-    hours = keys.log_retention_hours(
-        files.load_file(files.first_present(runtime.settings.config_files)).values
-    )
+    hours = keys.log_retention_hours(server_file(runtime).values)
     if hours < 0:
         return False
     old = select(ManagedJob.id).where(
@@ -33,9 +33,7 @@ def expire_some(runtime: Runtime) -> bool:
     for workspace_id, run_id in logs:
         runtime.blobs.delete_under(logs_prefix(workspace_id, run_id))
     with runtime.transaction() as session:
-        still_old = old.where(ManagedJob.id.in_(job_ids)).with_for_update(
-            key_share=True, skip_locked=True, of=ManagedJob
-        )
+        still_old = locked(old.where(ManagedJob.id.in_(job_ids)), skip_locked=True)
         marked = update(ManagedJob).where(ManagedJob.id.in_(still_old)).values(logs_expired=True)
         submission_ids = set(session.scalars(marked.returning(ManagedJob.submission_id)))
         needed = exists().where(ManagedJob.submission_id == Submission.id, ~ManagedJob.logs_expired)

@@ -8,6 +8,8 @@ from skyfleet.client.api import Client
 from skyfleet.client.job_logs import FAILED, LogPrinter, exit_code
 from skyfleet.schemas.jobs import Job
 
+TAIL_WHEN_FOLLOWING = 1000
+
 
 def show_logs(
     client: Client, name: str, cluster_id: str, job_id: int, follow: bool, tail: int = 0, raw: bool = False

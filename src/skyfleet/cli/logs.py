@@ -4,6 +4,7 @@ from collections.abc import Sequence
 import click
 
 from skyfleet.cli import job_output, options, session
+from skyfleet.cli.job_output import TAIL_WHEN_FOLLOWING
 from skyfleet.cli.output import remark, timestamp, warn
 from skyfleet.client import job_logs
 from skyfleet.client.api import Client
@@ -12,8 +13,6 @@ from skyfleet.schemas.clusters import Cluster
 from skyfleet.schemas.jobs import Job
 from skyfleet.sdk.connection import connect
 from skyfleet.task.overrides import HOOK_EVENTS
-
-TAIL_WHEN_FOLLOWING = 1000
 
 
 @click.command()

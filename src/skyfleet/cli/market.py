@@ -48,9 +48,7 @@ def offers(file: str | None, output_format: str, **flags: Any) -> None:
                 click.echo("\n" * bool(index) + f"Task {task.name or index}")
             offer_tables.print_offers(placement.offers, task.num_nodes)
             if placement.transfer_cost:
-                click.echo(
-                    f"Moving its input there costs about {offer_tables.dollars(placement.transfer_cost)}."
-                )
+                click.echo(f"Moving its input there costs about {output.dollars(placement.transfer_cost)}.")
         if placement.ruled_out:
             output.remark(offer_tables.reasons(placement.ruled_out))
     offer_tables.remark_on_ages(quote.catalogs)
@@ -111,7 +109,7 @@ def list_gpus(
         output.print_json(listing.offers)
     elif accelerator or show_all or all_regions:
         rows = [
-            offer_tables.offer_row(offer) | {"PER HOUR": offer_tables.dollars(offer.price)}
+            offer_tables.offer_row(offer) | {"PER HOUR": output.dollars(offer.price)}
             for offer in listing.offers
         ]
         output.print_table(rows, "No such accelerator there.")
@@ -190,7 +188,7 @@ def _summary(listed: Sequence[Offer]) -> list[dict[str, object]]:
 
     def cheapest(found: Sequence[tuple[float, Offer]], spot: bool) -> str | None:
         prices = [offer.price / count for count, offer in found if offer.use_spot == spot]
-        return offer_tables.dollars(min(prices)) if prices else None
+        return output.dollars(min(prices)) if prices else None
 
     # There are hundreds of sizes of TPU, so a generation stands for its sizes.
     tpus = sorted({name.rsplit("-", 1)[0] for name in by_name if accelerators.is_tpu(name)})

@@ -7,10 +7,6 @@ from skyfleet.schemas.offers import CatalogAge, Offer
 from skyfleet.task.units import format_number
 
 
-def dollars(amount: float) -> str:
-    return f"${amount:,.3f}" if 0 < amount < 1 else f"${amount:,.2f}"
-
-
 def offer_row(offer: Offer) -> dict[str, object]:
     return {
         "INFRA": offer.infra,
@@ -27,7 +23,7 @@ def print_offers(offers: Sequence[Offer], num_nodes: int) -> None:
     """The first is the choice."""
     price = "PER HOUR" if num_nodes == 1 else f"PER HOUR, {num_nodes} NODES"
     rows = [
-        offer_row(offer) | {price: dollars(offer.price * num_nodes), "CHOSEN": "-" if index else "yes"}
+        offer_row(offer) | {price: output.dollars(offer.price * num_nodes), "CHOSEN": "-" if index else "yes"}
         for index, offer in enumerate(offers)
     ]
     output.print_table(rows, "Nothing fits.")

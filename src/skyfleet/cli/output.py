@@ -72,5 +72,9 @@ def timestamp(moment: datetime) -> str:
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
 
 
-def dollars(cost: float) -> str | None:
-    return f"${cost:,.2f}" if cost else None
+def dollars(amount: float) -> str:
+    return f"${amount:,.3f}" if 0 < amount < 1 else f"${amount:,.2f}"
+
+
+def cost(amount: float) -> str | None:
+    return dollars(amount) if amount else None

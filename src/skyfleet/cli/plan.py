@@ -2,7 +2,7 @@
 
 import click
 
-from skyfleet.cli import offer_tables, session
+from skyfleet.cli import offer_tables, output, session
 from skyfleet.client.git_source import without_credentials
 from skyfleet.client.uploading import list_files
 from skyfleet.schemas.clusters import ClusterStatus
@@ -21,7 +21,7 @@ def show_plan(task: Task, name: str, in_full: bool) -> str | None:
         offer_tables.print_offers(result.placement.offers, task.num_nodes)
         if result.placement.transfer_cost:
             click.echo(
-                f"Moving its input there costs about {offer_tables.dollars(result.placement.transfer_cost)}."
+                f"Moving its input there costs about {output.dollars(result.placement.transfer_cost)}."
             )
         if in_full and result.placement.ruled_out:
             click.echo(offer_tables.reasons(result.placement.ruled_out))

@@ -13,15 +13,18 @@ from skyfleet.platform.runtime import Runtime
 from skyfleet.store.tables import Workspace
 
 
+def server_file(runtime: Runtime) -> files.Loaded:
+    """It is read each time, so an edit needs no restart."""
+    return files.load_file(files.first_present(runtime.settings.config_files))
+
+
 def config_for(runtime: Runtime, workspace_id: UUID, client: Sequence[keys.Layer] = ()) -> Config:
-    """The file is read each time, so an edit needs no restart."""
-    server = files.load_file(files.first_present(runtime.settings.config_files)).values
-    return Config(server, _name_of(runtime, workspace_id), client)
+    return Config(server_file(runtime).values, _name_of(runtime, workspace_id), client)
 
 
 def refuse_admin_policy(runtime: Runtime) -> None:
     """Running without a policy that the admin has set would let through what it forbids."""
-    loaded = files.load_file(files.first_present(runtime.settings.config_files))
+    loaded = server_file(runtime)
     if "admin_policy" in loaded.values:
         raise InvalidError(str(loaded.document.problem(("admin_policy",), keys.NO_ADMIN_POLICY)))
 

@@ -1,13 +1,16 @@
-"""Finding managed jobs."""
+"""Finding and locking managed jobs."""
 
+from typing import TypeVar
 from uuid import UUID
 
-from sqlalchemy import ColumnElement, literal_column, select
-from sqlalchemy.orm import Session
+from sqlalchemy import ColumnElement, Select, bindparam, literal_column, select
+from sqlalchemy.orm import Session, lazyload
 
 from skyfleet.errors import NotFoundError
 from skyfleet.lifecycle.managed import Phase
 from skyfleet.store.tables import ManagedAttempt, ManagedJob
+
+Selected = TypeVar("Selected")
 
 
 def in_phase(phase: Phase) -> ColumnElement[bool]:
@@ -16,6 +19,15 @@ def in_phase(phase: Phase) -> ColumnElement[bool]:
 
 
 is_open = ~in_phase(Phase.ENDED)
+
+
+def locked(jobs: Select[Selected], *, skip_locked: bool = False) -> Select[Selected]:
+    """Always in the order of their numbers, so that two who lock several cannot deadlock."""
+    in_order = jobs.order_by(ManagedJob.number)
+    return in_order.with_for_update(key_share=True, skip_locked=skip_locked, of=ManagedJob)
+
+
+LOCK = locked(select(ManagedJob).filter_by(id=bindparam("id")).options(lazyload("*")))
 
 
 def topic(job_id: UUID) -> str:

@@ -1,7 +1,7 @@
 from collections.abc import AsyncIterator
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Path, Query, Request
+from fastapi import APIRouter, Header, Query, Request
 from fastapi.responses import StreamingResponse
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -14,11 +14,10 @@ from skyfleet.store.paging import page
 from skyfleet_api import sse, views
 from skyfleet_api.access import CallerDep, RuntimeDep
 from skyfleet_api.log_reader import LogReader
-from skyfleet_api.parameters import AllUsers, ClusterReference, Limit
+from skyfleet_api.parameters import AllUsers, ClusterReference, JobNumber, Limit
 
 router = APIRouter(prefix="/clusters/{cluster}/jobs", tags=["jobs"])
 
-JobNumber = Annotated[int, Path(ge=1, le=MAX_JOB_ID)]
 _OFFSET = r"[\w-]+:[0-9]{1,18}"
 
 

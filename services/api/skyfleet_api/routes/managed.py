@@ -2,7 +2,7 @@ from collections.abc import AsyncIterator, Sequence
 from typing import Annotated
 
 import fastapi
-from fastapi import APIRouter, Header, Path, Query
+from fastapi import APIRouter, Header, Query
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 from sqlalchemy import ColumnElement, exists, func, select
@@ -20,11 +20,10 @@ from skyfleet.store.paging import page
 from skyfleet.task import infra
 from skyfleet_api import managed_views, sse
 from skyfleet_api.access import CallerDep, RuntimeDep
-from skyfleet_api.parameters import MAX_BIGINT, Cursor, Limit
+from skyfleet_api.parameters import MAX_BIGINT, Cursor, JobNumber, Limit
 
 router = APIRouter(tags=["managed jobs"])
 
-JobNumber = Annotated[int, Path(ge=1, le=MAX_JOB_ID)]
 
 EVENTS_PER_QUERY = 500
 RECHECK_SECONDS = 5

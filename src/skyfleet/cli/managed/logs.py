@@ -4,13 +4,12 @@ from pathlib import Path
 import click
 
 from skyfleet.cli import options, output, session
+from skyfleet.cli.job_output import TAIL_WHEN_FOLLOWING
 from skyfleet.client import job_finding, job_logs, managed_logs
 from skyfleet.client.api import Client
 from skyfleet.errors import NotFoundError
 from skyfleet.schemas.managed import JobEvent, ManagedJob, ManagedJobStatus
 from skyfleet.sdk.connection import connect
-
-TAIL_WHEN_FOLLOWING = 1000
 
 
 @click.command()
@@ -123,7 +122,7 @@ def _show_events(client: Client, job: ManagedJob, task: int | None, follow: bool
             "INFRA": attempt.offer and attempt.offer.infra,
             "WAITED": output.duration(attempt.queued_at, attempt.started_at or attempt.ended_at),
             "RAN": output.duration(attempt.started_at, attempt.ended_at),
-            "COST": output.dollars(attempt.cost),
+            "COST": output.cost(attempt.cost),
             "CAUSE": attempt.cause,
             "REASON": attempt.reason,
         }

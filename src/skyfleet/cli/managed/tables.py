@@ -46,7 +46,7 @@ def _sweep(sweep: Sweep) -> Iterator[Row]:
     yield _common(sweep) | {
         "RESOURCES": sweep.resources,
         "RECOVERIES": sweep.recoveries,
-        "COST": output.dollars(sweep.cost),
+        "COST": output.cost(sweep.cost),
         "DETAILS": f"sweep: {counts}",
     }
 
@@ -76,7 +76,7 @@ def _sums(tasks: Sequence[ManagedTask]) -> Row:
     return {
         "RAN": output.time_span(seconds) if seconds else None,
         "RECOVERIES": sum(task.recoveries for task in tasks),
-        "COST": output.dollars(sum(task.cost for task in tasks)),
+        "COST": output.cost(sum(task.cost for task in tasks)),
     }
 
 

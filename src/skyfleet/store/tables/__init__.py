@@ -1,0 +1,42 @@
+"""The schema. A change here needs a migration in `migrations/versions`."""
+
+from skyfleet.store.tables.base import Base, Owned, User, Workspace
+from skyfleet.store.tables.clusters import Attempt, Cluster, ClusterEvent, Job, LogSegment, RecentShortage
+from skyfleet.store.tables.commands import Command, CommandMessage
+from skyfleet.store.tables.installation import Account, Deployment, Replica, Token, Upload
+from skyfleet.store.tables.managed import (
+    JobEvent,
+    ManagedAttempt,
+    ManagedJob,
+    Submission,
+    TaskOutline,
+    Waitlist,
+    Wake,
+)
+
+__all__ = [
+    "Account",
+    "Attempt",
+    "Base",
+    "Cluster",
+    "ClusterEvent",
+    "Command",
+    "CommandMessage",
+    "Deployment",
+    "Job",
+    "JobEvent",
+    "LogSegment",
+    "ManagedAttempt",
+    "ManagedJob",
+    "Owned",
+    "RecentShortage",
+    "Replica",
+    "Submission",
+    "TaskOutline",
+    "Token",
+    "Upload",
+    "User",
+    "Waitlist",
+    "Wake",
+    "Workspace",
+]

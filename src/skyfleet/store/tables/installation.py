@@ -1,0 +1,51 @@
+"""The deployment, its replicas, and what it keeps for each workspace."""
+
+from datetime import datetime
+from uuid import UUID
+
+from sqlalchemy import BigInteger, ForeignKey, Index, text
+from sqlalchemy.orm import Mapped, mapped_column
+
+from skyfleet.store.tables.base import Base, Identified, Owned
+
+
+class Deployment(Identified, Base):
+    __tablename__ = "deployment"
+    __table_args__ = (Index("one_deployment", text("(true)"), unique=True),)
+
+    # For the services' calls to one another.
+    sealed_trust: Mapped[str]
+
+
+class Replica(Identified, Base):
+    """A running status-refresher. What it holds is free to take once this expires."""
+
+    __tablename__ = "replicas"
+
+    address: Mapped[str]
+    expires_at: Mapped[datetime]
+
+
+class Token(Owned, Base):
+    __tablename__ = "tokens"
+
+    sha256: Mapped[str] = mapped_column(unique=True)
+
+
+class Account(Owned, Base):
+    """A provider as one workspace may use it."""
+
+    __tablename__ = "accounts"
+    __table_args__ = (Index("one_account_per_provider", "workspace_id", "provider", unique=True),)
+
+    provider: Mapped[str]
+    sealed_config: Mapped[str]
+    watcher_id: Mapped[UUID | None] = mapped_column(ForeignKey("replicas.id", ondelete="SET NULL"))
+
+
+class Upload(Owned, Base):
+    __tablename__ = "uploads"
+    __table_args__ = (Index("one_upload_per_digest", "workspace_id", "digest", unique=True),)
+
+    digest: Mapped[str]
+    size: Mapped[int] = mapped_column(BigInteger)
