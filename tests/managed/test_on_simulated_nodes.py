@@ -4,11 +4,15 @@ import contextlib
 import signal
 import socket
 import time
+import uuid
 from datetime import UTC, datetime
 
 import pytest
 
 from skyfleet.schemas.managed import JobFilter
+from skyfleet.schemas.requests import JobsCancelRequest, JobsRetryRequest, RequestKind
+from skyfleet.store.commands import PROVISIONER
+from skyfleet.store.database import Signals
 from tests.beds.waiting import eventually
 
 
@@ -110,6 +114,7 @@ def test_bad_credentials_fail_a_new_job_and_only_delay_one_that_has_run(jobs, cl
     jobs.until(veteran, "RECOVERING", "credentials have expired")
     cloud.store.delete("faults")
     jobs.until(veteran, "RUNNING", recoveries=1)
+    assert cloud.started() == [veteran, veteran]
 
 
 def test_a_job_whose_machine_cannot_be_deleted_says_so_and_has_not_ended(jobs, cloud):
@@ -136,12 +141,14 @@ def test_max_duration_counts_over_attempts(jobs, cloud):
 @pytest.mark.parametrize(
     "step", ["place", "provision", "await_agents", "apply_autostop", "submit_job", "the end"]
 )
-def test_a_job_cancelled_at_any_step_of_its_launch(fleet, jobs, step):
+def test_a_job_cancelled_at_any_step_of_its_launch(fleet, jobs, cloud, step):
     with fleet.pause_before(step) as reached:
         job_id = jobs.submit()
         reached()
         jobs.cancel(job_id)
+
     jobs.until(job_id, "CANCELLED")
+    assert (jobs.causes(job_id), cloud.machines()) == (["cancelled"], [])
 
 
 def test_a_job_cancelled_while_held_queued_waiting_recovering_or_winding_down(jobs, cloud):
@@ -180,6 +187,37 @@ def test_a_job_starts_from_its_rows_when_every_message_is_lost(fleet, jobs, clou
     fleet.start("jobs-controller")
 
     jobs.until(job_id, "SUCCEEDED")
+    assert cloud.started() == [job_id]
+
+
+def test_a_sweep_is_cancelled_and_retried_by_its_id(fleet, jobs, cloud):
+    cloud.store.set("capacity", 0)
+    sweep = jobs.submit(whole={"num_jobs": 3})
+    members, other = [sweep, sweep + 1, sweep + 2], jobs.submit()
+
+    assert fleet.do("jobs/cancel", None, JobsCancelRequest(sweep_id=sweep)).managed_job_ids == members
+    for job_id in members:
+        jobs.until(job_id, "CANCELLED")
+    retry = JobsRetryRequest(sweep_id=sweep, cancelled=True)
+    assert fleet.do("jobs/retry", None, retry).managed_job_ids == members
+    refused = fleet.wait(
+        fleet.client.submit(RequestKind.JOBS_CANCEL, None, JobsCancelRequest(sweep_id=other))
+    )
+    assert refused.error == f"Sweep {other} not found."
+
+
+def test_a_mass_cancellation_waits_for_the_provisioner_and_a_time_limit_passes_it(fleet, jobs, cloud):
+    cloud.store.set("capacity", 0)
+    sweep = jobs.submit(whole={"num_jobs": 100})
+    impatient = jobs.submit(limits={"max_wait": 3})
+    fleet.processes["provisioner"][0].send_signal(signal.SIGSTOP)
+    for _ in range(100):
+        fleet.runtime.send(Signals(commands={(PROVISIONER, uuid.uuid4())}))
+
+    jobs.cancel(*range(sweep, sweep + 100))
+
+    jobs.until(impatient, "FAILED_NO_RESOURCE")
+    assert len(fleet.client.managed_jobs(JobFilter(first_id=sweep, status=["CANCELLING"]))) > 10
 
 
 def test_a_name_finds_a_finished_job_and_two_are_listed_instead_of_guessed(fleet, jobs):

@@ -10,6 +10,7 @@ from skyfleet.platform.worker import run_worker
 from skyfleet.platform.workflow import Workflow
 from skyfleet.schemas.requests import RequestKind
 from skyfleet.store import wakes
+from skyfleet.store.commands import PROVISIONER
 from skyfleet.store.wakes import JOBS_CONTROLLER
 from skyfleet_jobs_controller import admitting, advancing, callbacks, intake, requests, retention
 
@@ -20,8 +21,9 @@ WORKFLOWS = {
     RequestKind.CALLBACK: Workflow([callbacks.run_callback]),
 }
 
-# Wakes are published only up to this backlog, so that a user's request never waits behind thousands.
-SHORT_QUEUE = 100
+# Wakes are published only up to this backlog, here and at the provisioner, where their commands go. So a
+# user's request never waits behind thousands of cancellations.
+SHORT_QUEUE = 40
 PASS_SECONDS = (0.25, 1.0)
 
 log = structlog.get_logger()
@@ -44,9 +46,9 @@ def serve() -> None:
 
 
 def _publish_wakes(runtime: Runtime) -> float:
-    room = SHORT_QUEUE - int(runtime.redis.llen(JOBS_CONTROLLER))
+    room = SHORT_QUEUE - sum(int(runtime.redis.llen(queue)) for queue in (JOBS_CONTROLLER, PROVISIONER))
     with runtime.transaction() as session:
-        upcoming = wakes.publish_due(session, max(room, SHORT_QUEUE // 20))
+        upcoming = wakes.publish_due(session, max(room, 1))
     shortest, longest = PASS_SECONDS
     return longest if upcoming is None else min(max(upcoming.total_seconds(), shortest), longest)
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 
 import structlog
-from sqlalchemy import select, update
+from sqlalchemy import ARRAY, Uuid, any_, literal, select, update
 
 from skyfleet.errors import SkyfleetError
 from skyfleet.lifecycle.reaping import find_leftovers
@@ -21,7 +21,9 @@ def reap(runtime: Runtime, scope: Scope, provider: Provider, nodes: Sequence[Nod
     """Returns the orphans, which it leaves alone."""
     finished = Attempt.finished_at.is_not(None)
     with runtime.transaction() as session:
-        listed = select(Attempt.id, finished).where(Attempt.id.in_({node.attempt_id for node in nodes}))
+        # As one array, since a statement takes at most 65,535 parameters.
+        attempt_ids = literal(list({node.attempt_id for node in nodes}), ARRAY(Uuid))
+        listed = select(Attempt.id, finished).where(Attempt.id == any_(attempt_ids))
         leftovers = find_leftovers(nodes, dict(session.execute(listed).all()))
         # An attempt can leave things that a listing of nodes does not show.
         unreleased = session.scalars(

@@ -21,8 +21,12 @@ ADMIT = "skyfleet.admit"
 RESEND_AFTER = timedelta(seconds=2)
 
 _now = insert(Wake).values(publish_at=func.clock_timestamp() + RESEND_AFTER)
+# The latest first, so that a time limit that has just passed does not wait for a mass cancellation.
 _due = (
-    select(Wake.id).where(Wake.publish_at <= func.now()).order_by(Wake.publish_at).limit(bindparam("at_most"))
+    select(Wake.id)
+    .where(Wake.publish_at <= func.now())
+    .order_by(Wake.publish_at.desc())
+    .limit(bindparam("at_most"))
 )
 _publish = (
     update(Wake)
