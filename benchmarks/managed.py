@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import signal
 import statistics
 import subprocess
 import time
@@ -15,7 +14,7 @@ import psycopg
 from benchmarks.kubernetes import POD, ROUNDS, Contender, await_no_pods, fleet_on_the_bed, spread
 from tests.beds import kube
 from tests.beds.cli import SKYFLEET
-from tests.beds.processes import node_processes
+from tests.beds.processes import kill_node
 from tests.beds.standalone import Standalone
 
 # By the pod's own clock, so that the way back to the client is not counted.
@@ -71,10 +70,8 @@ def time_to_notice(fleet: Standalone, flags: list[str]) -> float:
             lost = time.time()
             kube.kubectl("delete", "pod", pod, "--force", "--wait=false", namespace="default")
         else:
-            processes, lost = node_processes(fleet.nodes()[0].folder.name), time.time()
-            for number in (signal.SIGSTOP, signal.SIGKILL):
-                for process in processes:
-                    process.send_signal(number)
+            kill_node(fleet.nodes()[0].folder)
+            lost = time.time()
         await_status("RECOVERING")
     noticed = time.time() - lost
     fleet.cli("jobs", "cancel", "-ya")

@@ -11,6 +11,8 @@ from pathlib import Path
 import psutil
 
 from benchmarks.standalone import pss, repeat, report
+from skyfleet.client import job_finding
+from skyfleet.schemas.managed import JobFilter
 from tests.beds.engines import Postgres
 from tests.beds.fleet import SERVICES, Fleet
 from tests.beds.simulated_provider import Simulation
@@ -21,6 +23,11 @@ STEADY_SECONDS = min(120, max(SIZES) / 50)
 MOST_PREEMPTED = 1000
 FINISHED = 100_000
 PATIENCE_SECONDS = 3600
+QUEUES = {
+    (): JobFilter(),
+    ("--skip-finished",): JobFilter(unfinished=True),
+    ("--status", "FAILED"): JobFilter(status=["FAILED"]),
+}
 
 
 def seconds_until(reached: Callable[[], bool], started: float) -> float:
@@ -99,14 +106,19 @@ def long_history(fleet: Fleet) -> None:
 
 
 def listings(fleet: Fleet, heading: str) -> None:
-    def timed(*flags: str) -> float:
-        started = time.perf_counter()
-        fleet.cli("jobs", "queue", *flags)
-        return time.perf_counter() - started
+    def timed(call: Callable[..., object], *arguments: object) -> list[float]:
+        def once() -> float:
+            started = time.perf_counter()
+            call(*arguments)
+            return time.perf_counter() - started
+
+        return repeat(once)
 
     print(f"\n| With {heading} | Measured | Target |\n| --- | --- | --- |")
-    for flags in ([], ["--skip-finished"], ["--status", "FAILED"]):
-        report(f"`{' '.join(['jobs queue', *flags])}`", repeat(lambda f=flags: timed(*f)), "s", 0.5)
+    for flags, wanted in QUEUES.items():
+        report(f"`{' '.join(['jobs queue', *flags])}`", timed(fleet.cli, "jobs", "queue", *flags), "s", 0.5)
+        calls = timed(job_finding.newest_first, fleet.client, wanted, 51)
+        report("Its calls to the API", [1000 * seconds for seconds in calls], "ms", None)
 
 
 def main() -> None:

@@ -10,7 +10,9 @@ from sqlalchemy.orm import configure_mappers
 from skyfleet.cli.main import COMMANDS
 
 _LAZY = """skyfleet.client.uploading skyfleet.cli.plan skyfleet.platform.bootstrap tests.beds.forking httpcore
-    psycopg sqlalchemy.dialects.postgresql.psycopg celery.apps.worker kombu.transport.redis"""
+    psycopg sqlalchemy.dialects.postgresql.psycopg celery.apps.worker kombu.transport.redis
+    skyfleet.cli.managed.launch skyfleet.cli.managed.queue skyfleet.cli.managed.logs
+    skyfleet.cli.managed.control"""
 
 
 def _build(model):

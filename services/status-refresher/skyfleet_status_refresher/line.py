@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING
 
 import grpc
 import structlog
@@ -24,9 +23,6 @@ from skyfleet_proto.conventions import PROTOCOL_VERSION
 from skyfleet_status_refresher.ledger import Briefing, JobKey, Ledger, LineLostError, moment
 from skyfleet_status_refresher.live_logs import LiveLogs
 from skyfleet_status_refresher.lookout import Lookout
-
-if TYPE_CHECKING:
-    from skyfleet_proto.agent_pb2_grpc import AgentAsyncStub
 
 # Short at first, so that a silent head is soon reported; then long enough for a slow path.
 CONNECT_SECONDS = (3, 12)
@@ -114,7 +110,7 @@ class Line:
             try:
                 async with asyncio.TaskGroup() as group:
                     cutting = group.create_task(self._cut_segments_by_age())
-                    await self._listen(AgentStub(channel), briefing)
+                    await self._listen(channel, briefing)
                     cutting.cancel()
             except* LineLostError:
                 self.hang_up()
@@ -124,17 +120,18 @@ class Line:
                 self.channel = None
         return None
 
-    async def _listen(self, agent: "AgentAsyncStub", briefing: Briefing) -> None:
+    async def _listen(self, channel: grpc.aio.Channel, briefing: Briefing) -> None:
+        # A stub is made for each call, since thousands that were kept would take 7 KB each.
         try:
             if briefing.jobs_to_cancel:
-                await agent.Cancel(pb.JobIds(ids=briefing.jobs_to_cancel), timeout=CALL_SECONDS)
-            async for event in agent.Watch(briefing.watch):
+                await AgentStub(channel).Cancel(pb.JobIds(ids=briefing.jobs_to_cancel), timeout=CALL_SECONDS)
+            async for event in AgentStub(channel).Watch(briefing.watch):
                 if event.HasField("report"):
                     await self._on_report(event.report, briefing)
                 elif event.HasField("log"):
                     await self._on_log(event.log)
                 elif event.HasField("job") and await self._on_job(event.job):
-                    await agent.Acknowledge(pb.JobIds(ids=[event.job.id]), timeout=CALL_SECONDS)
+                    await AgentStub(channel).Acknowledge(pb.JobIds(ids=[event.job.id]), timeout=CALL_SECONDS)
         except grpc.aio.AioRpcError as error:
             log.info("line_dropped", code=error.code().name)
         # The node may be gone for good, and these are its last words.

@@ -48,7 +48,7 @@ class Transport:
             timeout=TIMEOUT,
             # A proxy must not see the local token, and plain HTTP need not load certificates.
             trust_env=not is_local,
-            verify=not is_local,
+            verify=not self.endpoint.lower().startswith("http://"),
         )
 
     def call(self, method: str, path: str, content: Callable[[], Any] | None = None, **options: Any) -> bytes:

@@ -13,9 +13,10 @@ def dial(target: str, trust: Trust) -> grpc.Channel:
 
 
 def dial_async(target: str, trust: Trust, ping_seconds: int = PING_SECONDS) -> grpc.aio.Channel:
-    return grpc.aio.secure_channel(
-        target, _as_control(trust), channel_options(trust.server_name, ping_seconds)
-    )
+    # One process holds thousands, and these take 10 KB of each.
+    lean = [("grpc.enable_channelz", 0), ("grpc.enable_retries", 0)]
+    options = [*channel_options(trust.server_name, ping_seconds), *lean]
+    return grpc.aio.secure_channel(target, _as_control(trust), options)
 
 
 def server_credentials(trust: Trust) -> grpc.ServerCredentials:

@@ -1,15 +1,30 @@
+import importlib
+
 import click
 
-from skyfleet.cli.managed import control, launch, logs, queue
+_MODULES = {"launch": "launch", "queue": "queue", "logs": "logs"} | dict.fromkeys(
+    ["cancel", "wait", "retry"], "control"
+)
 
 
-@click.group()
+class _Commands(click.Group):
+    """Imports only the one that is asked for."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        found: click.Command = getattr(
+            importlib.import_module(f"{__package__}.{_MODULES[cmd_name]}"), cmd_name
+        )
+        return found
+
+
+@click.group(cls=_Commands)
 def jobs() -> None:
     """Run managed jobs. Each gets its own cluster, survives losing it, and leaves nothing running.
 
     Where a command takes ids, a sweep is the range that `jobs queue` shows for it, such as 12-111.
     """
-
-
-for command in (launch.launch, queue.queue, logs.logs, control.cancel, control.wait, control.retry):
-    jobs.add_command(command)

@@ -57,6 +57,7 @@ class ManagedJob(Owned, Base):
         Index("one_managed_job_per_number", "workspace_id", "number", unique=True),
         Index("managed_jobs_by_owner", "workspace_id", "owner_id", "number"),
         Index("managed_jobs_by_name", "workspace_id", "name", "number"),
+        Index("managed_jobs_by_status", "workspace_id", "status", "number"),
         Index("managed_jobs_by_submission", "submission_id", "ended_at"),
         Index("jobs_outside_sweeps", "workspace_id", "number", postgresql_where="NOT in_sweep"),
         Index("unfinished_managed_jobs", "workspace_id", "number", postgresql_where="ended_at IS NULL"),

@@ -77,6 +77,7 @@ def upgrade() -> None:
     )
     op.create_index("jobs_with_logs", "managed_jobs", ["ended_at"], postgresql_where="NOT logs_expired")
     op.create_index("managed_jobs_by_name", "managed_jobs", ["workspace_id", "name", "number"])
+    op.create_index("managed_jobs_by_status", "managed_jobs", ["workspace_id", "status", "number"])
     op.create_index("managed_jobs_by_owner", "managed_jobs", ["workspace_id", "owner_id", "number"])
     op.create_index("managed_jobs_by_submission", "managed_jobs", ["submission_id", "ended_at"])
     op.create_index("one_managed_job_per_number", "managed_jobs", ["workspace_id", "number"], unique=True)
