@@ -109,7 +109,7 @@ def test_no_two_clusters_get_the_same_gpu(fleet, name):
         b"2\n",
         b"3\n",
     ]
-    assert "other local clusters hold the H100 GPUs" in refused.error
+    assert "other local clusters or jobs hold the H100 GPUs" in refused.error
     fleet.assert_nothing_left(refused.cluster_name)
 
     with fleet.cli.spawn(

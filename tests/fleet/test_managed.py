@@ -2,7 +2,6 @@
 
 import json
 import re
-import signal
 import sys
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import pytest
 
 from tests.beds.cli import Cli
 from tests.beds.managed import Jobs
-from tests.beds.processes import agent_of, node_processes
+from tests.beds.processes import agent_of, kill_node
 from tests.beds.waiting import eventually
 from tests.contract.resuming import assert_resumes_twice
 
@@ -23,11 +22,8 @@ def jobs(fleet):
     jobs.settle()
 
 
-def kill_node(fleet, cluster, index=0):
-    processes = node_processes(fleet.nodes(cluster)[index].name)
-    for number in (signal.SIGSTOP, signal.SIGKILL):
-        for process in processes:
-            process.send_signal(number)
+def lose_node(fleet, cluster, index=0):
+    kill_node(fleet.nodes(cluster)[index])
 
 
 def said(ran):
@@ -35,7 +31,7 @@ def said(ran):
 
 
 def test_the_example_resumes_after_each_loss_of_its_node(fleet, jobs, tmp_path):
-    job_id = assert_resumes_twice(fleet, lambda name: kill_node(fleet, name), f"--env=CHECKPOINTS={tmp_path}")
+    job_id = assert_resumes_twice(fleet, lambda name: lose_node(fleet, name), f"--env=CHECKPOINTS={tmp_path}")
 
     [folder] = tmp_path.iterdir()
     assert re.fullmatch(rf"sky-managed-\d{{4}}(-\d\d){{5}}-\d{{6}}_resumable_{job_id}-0", folder.name)
@@ -45,7 +41,8 @@ def test_the_example_resumes_after_each_loss_of_its_node(fleet, jobs, tmp_path):
     assert (saved / "controller.log").read_text().count("Lost a node") == 2
 
 
-def test_a_lost_worker_restarts_the_whole_gang_with_its_setup(fleet, jobs, tmp_path):
+@pytest.mark.parametrize("lost", [0, 1], ids=["head", "worker"])
+def test_a_lost_node_restarts_the_whole_gang_with_its_setup(fleet, jobs, tmp_path, lost):
     script = f"cd {tmp_path}; echo $SKYPILOT_NODE_RANK >> ranks; echo up; until [ -e go ]; do sleep .1; done"
     job_id = jobs.submit(script, num_nodes=2, setup=f"echo >> {tmp_path}/setups")
     eventually(lambda: jobs.output(job_id) and jobs.output(job_id, stream="1-worker1"))
@@ -53,7 +50,7 @@ def test_a_lost_worker_restarts_the_whole_gang_with_its_setup(fleet, jobs, tmp_p
     assert fleet.client.clusters() == [c for c in fleet.client.clusters() if c.name != first]
     assert f"belongs to managed job {job_id}" in fleet.cli("exec", first, "true", expect=1).err
 
-    kill_node(fleet, first, 1)
+    lose_node(fleet, first, lost)
     jobs.until(job_id, "RUNNING", recoveries=1)
     (tmp_path / "go").touch()
 
@@ -79,7 +76,7 @@ def test_a_failure_is_final_unless_the_task_says_otherwise(fleet, jobs, tmp_path
 
 def test_after_a_real_loss_a_frozen_agent_is_still_waited_for_and_its_job_goes_on(fleet, jobs, tmp_path):
     job_id = jobs.submit(f"echo $$; until [ -e {tmp_path}/go ]; do sleep .1; done; echo $$")
-    kill_node(fleet, jobs.until(job_id, "RUNNING").tasks[0].cluster)
+    lose_node(fleet, jobs.until(job_id, "RUNNING").tasks[0].cluster)
     jobs.until(job_id, "RUNNING", recoveries=1)
     pid = eventually(lambda: jobs.output(job_id))
     cluster = jobs.get(job_id).tasks[0].cluster
@@ -156,7 +153,7 @@ run: |
         )
         return store.cluster
 
-    kill_node(fleet, peer_is_found(0))
+    lose_node(fleet, peer_is_found(0))
     peer_is_found(1)
     (tmp_path / "go").touch()
 
@@ -198,12 +195,12 @@ def test_the_sdk_runs_a_dag_and_reads_it_back(fleet, jobs, tmp_path):
     script = """if True:
     import json, skyfleet as sky
     with sky.Dag("chain") as dag:
-        sky.Task("a", run="echo first") >> sky.Task("b", run="echo second; sleep 600")
+        sky.Task("a", run="echo first", max_duration="1h") >> sky.Task("b", run="echo second; sleep 600")
     [job_id], _ = sky.get(sky.jobs.launch(dag))
     assert sky.get(sky.jobs.wait(job_id=job_id, task="a")) == 0
     for text in sky.jobs.tail_logs(name="chain", preload_content=False):
         if "second" in text:
-            assert sky.get(sky.jobs.cancel(job_ids=[job_id], task="b")) == [job_id]
+            assert sky.get(sky.jobs.cancel(job_ids=f"0{job_id}", task="b")) == [job_id]
     records, *_ = sky.get(sky.jobs.queue_v2(refresh=False, job_ids=[job_id]))
     print(json.dumps([sky.jobs.tail_logs(job_id=job_id), *([r["task_name"], r.status] for r in records)]))
     """
@@ -222,9 +219,10 @@ def test_the_sdk_runs_a_dag_and_reads_it_back(fleet, jobs, tmp_path):
         ("{name: a, depends_on: b}\n---\n{name: b, depends_on: a}", "makes a cycle: a needs b needs a"),
         ("{name: a, run: a}\n---\n{name: b, depends_on: aa}", "there is no task aa; did you mean a?"),
         ("{matrix: {A: [1]}, workdir: $A}", "cannot use the matrix's variables"),
+        ("matrix:\n  LR: 1e-3, 1e-4", "has a comma and no brackets"),
         (f"matrix: {{A: {list(range(101))}, B: {list(range(100))}}}", "a sweep has at most 10,000"),
     ],
-    ids=["callback", "no fit", "cycle", "no such task", "swept path", "too many"],
+    ids=["callback", "no fit", "cycle", "no such task", "swept path", "no brackets", "too many"],
 )
 def test_what_could_never_run_is_refused_and_leaves_no_job(fleet, tmp_path, task, complaint):
     (tmp_path / "job.yaml").write_text(task)

@@ -6,6 +6,7 @@ import socket
 import time
 import uuid
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
@@ -235,6 +236,24 @@ def test_a_name_finds_a_finished_job_and_two_are_listed_instead_of_guessed(fleet
     assert "twin" in fleet.cli("status").out
 
 
+def test_two_tasks_of_one_name_are_listed_instead_of_guessed(fleet, jobs):
+    job_id = jobs.submit(whole={"tasks": [{"task": {"name": "twin", "run": "train"}}] * 2})
+
+    assert "Give a position: 0 or 1" in fleet.cli("jobs", "cancel", "-y", job_id, "--task=twin", expect=1).err
+
+
+def test_a_lost_attempt_keeps_its_last_lines_and_says_that_more_may_be_missing(jobs, cloud):
+    job_id = jobs.submit()
+    # By now the first segment is stored, and the next is not due for a while.
+    shown = eventually(lambda: (output := jobs.output(job_id)).count("\n") > 3 and output)
+
+    cloud.preempt(cloud.machines())
+
+    jobs.until(job_id, "RUNNING", recoveries=1)
+    eventually(lambda: jobs.output(job_id, 0).startswith(shown))
+    assert any("output may be missing" in event for event in jobs.events(job_id))
+
+
 def test_another_workspace_has_its_own_ids_and_sees_nothing_of_this_one(fleet, jobs):
     job_id = jobs.submit()
     fleet.enrol("bob", "elsewhere", "b" * 40)
@@ -270,13 +289,15 @@ def test_logs_and_secrets_go_at_the_end_of_their_retention_and_the_record_stays(
         fleet.client.job_attempts(old)[0].cluster_id,
     )
     assert (fleet.folder / "blobs" / blob).exists()
+    saved = Path(fleet.cli("jobs", "logs", "-s", old).out.split()[-1], "task-0/attempt-1/run.log")
 
     fleet.sql("UPDATE managed_jobs SET ended_at = ended_at - interval '169 hours' WHERE number = %s", old)
 
     eventually(lambda: jobs.get(old).logs_expired)
     assert not (fleet.folder / "blobs" / blob).exists()
     assert fleet.sql("SELECT sealed_secrets FROM submissions WHERE first_number = %s", old) == [(None,)]
-    assert "past its retention" in fleet.cli("jobs", "logs", old).err
+    assert "past its retention" in fleet.cli("jobs", "logs", "-s", old).err
+    assert "step 1234" in saved.read_text()
     assert jobs.output(running)
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import uuid
 from datetime import UTC, datetime, timedelta
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
@@ -217,3 +218,41 @@ def test_a_group_whose_helper_cannot_launch_has_failed():
     decision = decide(rules, job, seen, START)
 
     assert (decision.status, decision.reason.endswith("no such image")) == ("FAILED_PRECHECKS", True)
+
+
+@pytest.mark.parametrize(
+    ("listed", "codes", "is_restarted"),
+    [(137, (1, 137), False), (137, (137, 137), True), (42, (137, 42), True), (0, (0, 1), False)],
+)
+def test_the_ranks_that_a_failure_kills_do_not_count_as_its_exit_code(listed, codes, is_restarted):
+    rules = TaskRules("t", recovery=JobRecovery(recover_on_exit_codes=[listed]))
+
+    verdict = verdict_on(Sighting(run=Run(JobStatus.FAILED, exit_codes=codes)), rules, TaskState())
+
+    assert (verdict.final is None) == is_restarted
+
+
+def admitted_alone(**limits):
+    rules = Rules("job", (TaskRules("t", **limits),))
+    return rules, admit(decide(rules, Job([TaskState()]), {}, START).job, [0], START)
+
+
+def test_a_run_that_starts_while_it_is_being_cancelled_is_recorded_so_that_its_logs_are_found():
+    rules, job = admitted_alone()
+    job.cancel_requested = True
+    job = decide(rules, job, {0: Sighting()}, START).job
+    gone = Sighting(holds_machines=False, run=Run(JobStatus.CANCELLED, started_at=START))
+
+    decision = decide(rules, job, {0: gone}, START)
+
+    assert [event.kind for event in decision.events] == ["started"]
+    assert decision.ended[0].started_at == START
+
+
+def test_a_time_limit_that_passes_between_attempts_is_an_event():
+    rules, job = admitted_alone(max_duration=20)
+    lost = Sighting(holds_machines=False, loss="gone", run=Run(JobStatus.FAILED_DRIVER, started_at=START))
+
+    decision = decide(rules, job, {0: lost}, START + timedelta(seconds=30))
+
+    assert decision.events[-1].message == "Timed out: it ran for its max_duration of 20 s."

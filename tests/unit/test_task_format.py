@@ -467,3 +467,14 @@ def test_an_sdk_task_takes_changes_to_its_mappings_and_loses_nothing_in_a_dump()
     with pytest.raises(AttributeError, match="use copy"):
         sky.Resources().cpus = 4
     assert sky.Resources(infra="aws").cloud.is_same_cloud(sky.AWS())
+
+
+def test_job_recovery_from_a_flag_reaches_every_task_and_a_header_that_is_a_task_is_pointed_out():
+    documents = parse_documents(b"{name: whole, max_duration: 1h}\n---\nrun: train", "job.yaml")
+    flag = Override(("resources", "job_recovery", "strategy"), "FAILOVER", "--job-recovery")
+
+    group = resolve_group(documents, [flag], name="job.yaml")
+
+    assert [one.task.resources.candidates[0].job_recovery.strategy for one in group.tasks] == ["FAILOVER"] * 2
+    [warning] = group.warnings
+    assert "starts with a task that runs nothing" in str(warning)

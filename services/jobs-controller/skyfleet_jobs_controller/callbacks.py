@@ -107,4 +107,5 @@ def _run(script: str, envs: Mapping[str, str]) -> str | None:
             process.wait()
             return f"was killed after {LONGEST_SECONDS} s."
         output.seek(max(0, output.seek(0, os.SEEK_END) - KEPT_BYTES))
-        return f"exited with {code}: {as_text(output.read().decode(errors='replace'))}" if code else None
+        said = as_text(output.read().decode(errors="replace"))
+        return f"exited with {code}{f': {said}' if said else '.'}" if code else None

@@ -72,7 +72,7 @@ def _run(job: Job, providers_word: str) -> Run:
     """A node that is being preempted ends its part first, and only the provider can say why."""
     was_lost = job.status is JobStatus.FAILED_DRIVER or None in job.exit_codes
     reason = (was_lost and providers_word) or job.reason
-    return Run(job.status, reason, tuple(job.exit_codes), job.started_at, job.ended_at)
+    return Run(job.status, reason, tuple(job.exit_codes), job.started_at, job.ended_at, job.settled)
 
 
 def _loss(cluster: Cluster) -> str | None:

@@ -1,5 +1,6 @@
 """The steps that only managed jobs need: vetting a submission, and telling a group's task of its peers."""
 
+import dataclasses
 import itertools
 
 from skyfleet.errors import InvalidError, ResourcesUnavailableError, TransientError
@@ -56,7 +57,10 @@ def _choices(work: Work, task: JobTask, heading: str) -> list[optimizer.Choice]:
         choices = list(itertools.islice(placing.rank(sellers, task.task), OFFERS_CONSIDERED))
     except ResourcesUnavailableError as error:
         raise ResourcesUnavailableError(f"{heading}{error}") from None
-    placing.say_caveats(work, sellers, choices[0], [mount.path for mount in task.file_mounts])
+    # Labels show in listings, whatever the provider makes of them.
+    unlabelled = choices[0].resources.model_copy(update={"labels": {}})
+    best = dataclasses.replace(choices[0], resources=unlabelled)
+    placing.say_caveats(work, sellers, best, [mount.path for mount in task.file_mounts])
     return choices
 
 

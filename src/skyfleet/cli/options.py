@@ -6,7 +6,7 @@ from typing import Any, TypeVar, get_args
 
 import click
 
-from skyfleet.sdk.connection import config_flags
+from skyfleet.sdk.connection import config_flags, warn
 from skyfleet.task.resources import MAX_IDLE_MINUTES, WaitFor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -106,5 +106,15 @@ autostop = together(
     click.option("--down", is_flag=True, help="When idle, terminate instead of stopping."),
     wait_for,
 )
+
+
+def _warn_of_fixed_grace(_context: click.Context, _parameter: click.Parameter, value: int | None) -> None:
+    if value is not None:
+        warn("--graceful-timeout has no effect: a cancelled job gets SIGTERM, and SIGKILL 5 s later.")
+
+
 # Jobs are always cancelled, and their logs stored, first.
-graceful = together(accepted("--graceful", is_flag=True), accepted("--graceful-timeout", type=int))
+graceful = together(
+    accepted("--graceful", is_flag=True),
+    accepted("--graceful-timeout", type=int, callback=_warn_of_fixed_grace),
+)

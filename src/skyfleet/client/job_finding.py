@@ -29,6 +29,8 @@ def named(client: Client, name: str | None, *, prefer_unfinished: bool = False) 
         if latest := newest_first(client, JobFilter(), 1):
             return _ids_of(latest[0])
         raise NotFoundError("You have no managed jobs.")
+    if not isinstance(name, str):
+        raise InvalidError(f"{name!r} is not a name. Give an id by its keyword.")
     filters = [JobFilter(name=name, unfinished=True)] * prefer_unfinished
     filters += [JobFilter(name=name), JobFilter(name=name, all_users=True)]
     matches = next(filter(None, (newest_first(client, each, SHOWN_MATCHES + 1) for each in filters)), None)
@@ -65,6 +67,10 @@ def one(client: Client, job_id: int | None, name: str | None) -> ManagedJob:
 
 def task_index(job: ManagedJob, task: str | int | None) -> int | None:
     """A name beats a position."""
+    if len(namesakes := [str(each.index) for each in job.tasks if each.name == task]) > 1:
+        raise InvalidError(
+            f"Job {job.id} has several tasks named {task}. Give a position: {' or '.join(namesakes)}."
+        )
     by_word = {str(each.index): each.index for each in job.tasks}
     by_word |= {each.name: each.index for each in job.tasks if not isinstance(task, int)}
     if task is not None and str(task) not in by_word:

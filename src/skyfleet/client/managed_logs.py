@@ -60,8 +60,9 @@ def download(client: Client, job: ManagedJob, task: int | None, events_only: boo
         (folder / "controller.log").write_text("".join(lines), encoding="utf-8")
     except OSError as error:
         raise SkyfleetError(f"Cannot write to {folder}: {error.strerror}.") from error
-    for event in events:
-        if event.cluster_id and task in (None, event.task) and not events_only:
+    # Once the output has expired, what was saved earlier is the only copy.
+    for event in () if events_only or job.logs_expired else events:
+        if event.cluster_id and task in (None, event.task):
             place = folder / f"task-{event.task}" / f"attempt-{event.attempt}"
             job_logs.save(client, str(event.cluster_id), ITS_JOB, place)
     return folder

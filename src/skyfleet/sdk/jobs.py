@@ -16,6 +16,7 @@ from skyfleet.schemas.requests import CancelRequest, RequestKind
 from skyfleet.sdk.connection import connect, say
 from skyfleet.sdk.records import JobRecord
 from skyfleet.sdk.requests import RequestId
+from skyfleet.sdk.submission import listed_ids
 
 
 def queue(
@@ -32,7 +33,7 @@ def job_status(
 ) -> RequestId[dict[int | None, JobStatus | None]]:
     """By default the latest job's. A job that does not exist has None."""
     client = connect()
-    wanted: Sequence[int | None] = job_ids or (None,)
+    wanted: Sequence[int | None] = listed_ids(job_ids) or (None,)
     found = {job_id: _find(client, cluster_name, job_id) for job_id in wanted}
     return RequestId.answered(
         {job.id if job else job_id: job.status if job else None for job_id, job in found.items()}
@@ -49,7 +50,7 @@ def cancel(
     request = client.submit(
         RequestKind.CANCEL,
         cluster_name,
-        CancelRequest(job_ids=list(job_ids or ()), all=all, all_users=all_users),
+        CancelRequest(job_ids=listed_ids(job_ids), all=all, all_users=all_users),
     )
     return RequestId.of(client, request, lambda result: result.cancelled_job_ids)
 
@@ -126,7 +127,7 @@ def download_logs(
 ) -> dict[str, str]:
     """By default the latest job's. Returns each job's folder, by its id."""
     client = connect()
-    jobs = [client.job(cluster_name, int(job_id)) for job_id in job_ids or ()] or client.jobs(
+    jobs = [client.job(cluster_name, job_id) for job_id in listed_ids(job_ids)] or client.jobs(
         cluster_name, True, at_most=1
     )
     return {str(job.id): str(job_logs.download(client, cluster_name, job, Path(local_dir))) for job in jobs}

@@ -17,7 +17,7 @@ from skyfleet.sdk import job_submission
 from skyfleet.sdk.connection import connect, say
 from skyfleet.sdk.records import ManagedJobRecord
 from skyfleet.sdk.requests import RequestId
-from skyfleet.sdk.submission import refuse
+from skyfleet.sdk.submission import listed_ids, refuse
 from skyfleet.sdk.tasks import Dag, Task
 
 __all__ = [
@@ -48,11 +48,15 @@ def launch(
 ) -> RequestId[tuple[list[int], None]]:
     """The result is the jobs' ids, and None where SkyPilot has its controller's handle."""
     refuse(pool=pool, job_group=job_group)
+    if not isinstance(task, Task | Dag):
+        raise InvalidError("jobs.launch takes a Task or a Dag. Read a file with Dag.from_yaml.")
     dag = task if isinstance(task, Dag) else Dag()
     if isinstance(task, Task):
         dag.add(task)
     group = dag.as_group()
-    values = {key: [one] if isinstance(one, str) else list(one) for key, one in (matrix or {}).items()}
+    values = {
+        key: [one] if isinstance(one, str | int | float) else list(one) for key, one in (matrix or {}).items()
+    }
     request = job_submission.outline(group, name, num_jobs=num_jobs, matrix=values, max_parallel=max_parallel)
     return job_submission.submit(group, request)
 
@@ -112,7 +116,7 @@ def cancel(
         raise InvalidError("Give job ids, or a name, or ask for all.")
     client = connect()
     ids = (
-        list(job_ids or ()) if name is None else list(job_finding.named(client, name, prefer_unfinished=True))
+        listed_ids(job_ids) if name is None else list(job_finding.named(client, name, prefer_unfinished=True))
     )
     if task is not None and len(ids) != 1:
         raise InvalidError("A task is cancelled in one job.")
@@ -129,7 +133,7 @@ def retry(
     if (name is None) == (job_ids is None):
         raise InvalidError("Give job ids, or a name.")
     client = connect()
-    ids = list(job_ids or ()) if name is None else list(job_finding.named(client, name))
+    ids = listed_ids(job_ids) if name is None else list(job_finding.named(client, name))
     body = JobsRetryRequest(job_ids=ids, cancelled=cancelled or len(ids) == 1)
     filed = client.submit(RequestKind.JOBS_RETRY, None, body)
     return RequestId.of(client, filed, lambda result: result.managed_job_ids)
@@ -240,7 +244,7 @@ def _listed(wanted: JobFilter, job_ids: Sequence[int] | None, at_most: int | Non
     client = connect()
     if job_ids is None:
         return client.managed_jobs(wanted, at_most)
-    ids = sorted(set(job_ids), reverse=True)
+    ids = sorted(set(listed_ids(job_ids)), reverse=True)
     batches = [ids[start : start + IDS_PER_CALL] for start in range(0, len(ids), IDS_PER_CALL)]
     filters = [wanted.model_copy(update={"id": batch, "all_users": True}) for batch in batches]
     return [job for each in filters for job in client.managed_jobs(each)][:at_most]

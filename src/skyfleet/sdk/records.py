@@ -103,6 +103,10 @@ class ManagedJobRecord(_Record):
     failure_reason: str | None
     resources: str
     infra: str | None
+    cloud: str | None
+    region: str | None
+    zone: str | None
+    accelerators: dict[str, float]
     current_cluster_name: str | None
     priority: int
     labels: dict[str, str]
@@ -127,6 +131,10 @@ class ManagedJobRecord(_Record):
             failure_reason=task.reason if task.status.is_failed() else None,
             resources=task.resources,
             infra=task.offer.infra if task.offer else None,
+            cloud=task.offer.cloud if task.offer else None,
+            region=task.offer.region if task.offer else None,
+            zone=task.offer.zone if task.offer else None,
+            accelerators=task.offer.accelerators if task.offer else {},
             current_cluster_name=task.cluster,
             priority=job.priority,
             labels=job.labels,

@@ -5,6 +5,7 @@ import copy
 import getpass
 import re
 import secrets
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import Any
 
@@ -153,6 +154,15 @@ def _dry_run(task: Task, name: str) -> RequestId[Submitted]:
         return None, None
 
     return RequestId(planned, wait)
+
+
+def listed_ids(job_ids: Sequence[int | str] | int | None) -> list[int]:
+    """A lone id is forgiven, above all in a string, which would otherwise be read digit by digit."""
+    given = [job_ids] if isinstance(job_ids, int | str) else job_ids or ()
+    try:
+        return [int(job_id) for job_id in given]
+    except (TypeError, ValueError):
+        raise InvalidError(f"job_ids must be a list of numbers, and not {job_ids!r}.") from None
 
 
 def refuse(**arguments: object) -> None:

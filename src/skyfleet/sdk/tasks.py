@@ -63,6 +63,9 @@ class Task:
     num_nodes = _Key[int]()
     workdir = _Key[Any]()
     event_callback = _Key[str | None]()
+    # In seconds. They can also be given as in a file: "8h".
+    max_duration = _Key[int | str | None]()
+    max_wait = _Key[int | str | None]()
     # Set by `optimize`.
     best_resources: Resources | None = None
 
@@ -81,16 +84,15 @@ class Task:
         volumes: Mapping[str, Any] | None = None,
         resources: Resources | set[Resources] | Sequence[Resources] | None = None,
         event_callback: str | None = None,
+        max_duration: int | str | None = None,
+        max_wait: int | str | None = None,
     ) -> None:
         buckets = {path: storage.to_yaml_config() for path, storage in (storage_mounts or {}).items()}
         data = {
             **{"name": name, "setup": _script(setup), "run": _script(run), "envs": envs, "secrets": secrets},
             **{"workdir": workdir, "num_nodes": num_nodes, "file_mounts": {**(file_mounts or {}), **buckets}},
-            **{
-                "volumes": volumes,
-                "resources": resources and section_of(resources),
-                "event_callback": event_callback,
-            },
+            **{"volumes": volumes, "resources": resources and section_of(resources)},
+            **{"event_callback": event_callback, "max_duration": max_duration, "max_wait": max_wait},
         }
         self._start(Document("Task", plain(data)), ())
 

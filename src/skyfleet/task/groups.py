@@ -17,6 +17,7 @@ from skyfleet.task.sweeps import Matrix, MaxParallel
 
 _OF_THE_WHOLE = ("matrix", "max_parallel")
 _FOR_EVERY_TASK = ("envs", "secrets", "workdir", "max_duration", "max_wait")
+_RESOURCES_OF_EVERY_TASK = (("resources", "priority"), ("resources", "job_recovery"))
 
 Delay = Annotated[int, Field(le=units.MAX_SECONDS), spelled(units.parse_seconds)]
 
@@ -63,7 +64,7 @@ def resolve_group(documents: Sequence[Document], overrides: Sequence[Override] =
         shared = [
             override
             for override in overrides
-            if override.key[0] in _FOR_EVERY_TASK or override.key[-1] in ("priority", "job_recovery")
+            if override.key[0] in _FOR_EVERY_TASK or override.key[:2] in _RESOURCES_OF_EVERY_TASK
         ]
         dropped = dict.fromkeys(override.source for override in overrides if override not in shared)
         warnings += [Problem(flag, (), "is ignored for a file of several tasks") for flag in dropped]
@@ -83,6 +84,11 @@ def resolve_group(documents: Sequence[Document], overrides: Sequence[Override] =
     if len(tasks) > 1 and (own := next((r for r in tasks if r.task.matrix or r.task.max_parallel), None)):
         key = "matrix" if own.task.matrix else "max_parallel"
         raise TaskError([own.problem((key,), "is about the whole job, so it belongs in the header")])
+    if len(tasks) > 1 and not (has_header or tasks[0].task.run or tasks[0].task.setup):
+        message = (
+            "starts with a task that runs nothing; a header has only name, execution, matrix and max_parallel"
+        )
+        warnings.append(first.problem((), message))
     header = with_tasks_sweep(header, tasks)
     warnings += [warning for resolved in tasks for warning in resolved.warnings]
     return Group(header, tasks, warnings, dependencies(tasks, is_group=header.execution == "parallel"))

@@ -30,10 +30,18 @@ def _within_limit(matrix: dict[str, list[str]]) -> dict[str, list[str]]:
     return matrix
 
 
+def _listed(values: object) -> object:
+    if isinstance(values, str) and "," in values:
+        raise ValueError("has a comma and no brackets; write [a, b] for two values, or ['a, b'] for one")
+    if values == []:
+        raise ValueError("has no values")
+    return as_list(values)
+
+
 _Values = Annotated[
     list[Annotated[Word, Field(max_length=1024)]],
     Field(min_length=1),
-    spelled(as_list, str | float | bool | list[str | float | bool]),
+    spelled(_listed, str | float | bool | list[str | float | bool]),
 ]
 Matrix = Annotated[
     dict[VariableName, _Values],

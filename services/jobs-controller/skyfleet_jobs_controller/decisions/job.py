@@ -94,6 +94,8 @@ class _Deciding:
             if not task.status.is_terminal() and (verdict := self._reason_to_stop(index)):
                 if (attempt := self.attempts.get(index)) and attempt.cause is None:
                     self._end_attempt(attempt, verdict)
+                elif verdict.cause is Cause.TIMED_OUT:
+                    self.decision.events.append(Event(f"Timed out: {verdict.reason}.", index))
                 self._conclude(index, verdict)
                 return True
         return False
@@ -120,6 +122,10 @@ class _Deciding:
                 if run and run.started_at and not attempt.started_at:
                     attempt.started_at = attempt.ended_at
                     self._say(attempt, "It had started meanwhile.", EventKind.STARTED)
+                if run and attempt.started_at and not run.is_settled:
+                    self._say(
+                        attempt, "The end of its output may be missing: its head node did not hand it over."
+                    )
                 attempt.phase, attempt.released_at = Phase.ENDED, self.now
                 task.cost += attempt.cost(self.now)
                 self.decision.ended.append(self.attempts.pop(index))

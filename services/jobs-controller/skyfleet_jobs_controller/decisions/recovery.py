@@ -12,6 +12,8 @@ from skyfleet_jobs_controller.decisions.values import Sighting, TaskRules
 STEADY_SECONDS = 60
 FREE_SETBACKS = 3
 LONGEST_PAUSE_SECONDS = 300
+# How the other ranks end once one has failed, so it counts only where there is no other failure.
+KILLED = 137
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,8 @@ def verdict_on(seen: Sighting, rules: TaskRules, task: TaskState) -> Verdict | N
         return Verdict(Cause.SUCCEEDED, None, ManagedJobStatus.SUCCEEDED)
     # When a node goes, the other ranks often fail before we hear of it.
     if run and run.status in (JobStatus.FAILED, JobStatus.FAILED_SETUP) and None not in run.exit_codes:
-        is_listed = not set(run.exit_codes).isdisjoint({*rules.recovery.recover_on_exit_codes} - {0})
-        if is_listed:
+        failures = set(run.exit_codes) - {0}
+        if not (failures - {KILLED} or failures).isdisjoint(rules.recovery.recover_on_exit_codes):
             return Verdict(Cause.FAILED, run.reason)
         return _error(run.reason, ManagedJobStatus(run.status), rules, task)
     if seen.out_of_memory:

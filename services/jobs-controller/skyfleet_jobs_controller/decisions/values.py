@@ -42,6 +42,8 @@ class Run:
     exit_codes: tuple[int | None, ...] = ()
     started_at: datetime | None = None
     ended_at: datetime | None = None
+    # Its agent has said how it ended, and all of its output is stored.
+    is_settled: bool = True
 
 
 @dataclass(frozen=True)

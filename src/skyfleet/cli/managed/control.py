@@ -85,8 +85,11 @@ def retry(spans: Sequence[range], name: str | None, cancelled: bool, yes: bool) 
     ids = arguments.ids_in([job_finding.named(connect(), name)] if name else spans)
     session.confirm(f"Retry {'those that failed of ' * (len(ids) > 1)}{arguments.jobs_called(ids)}?", yes)
     retried = session.wait(managed.retry(job_ids=ids, cancelled=cancelled))
+    hint = " Add --cancelled for any that were cancelled." * (len(ids) > 1 and not cancelled)
     click.echo(
-        f"Retrying {arguments.jobs_called(retried)}." if retried else "Nothing to retry: none has failed."
+        f"Retrying {arguments.jobs_called(retried)}."
+        if retried
+        else f"Nothing to retry: none has failed.{hint}"
     )
 
 

@@ -43,7 +43,8 @@ def logs(
     if any(extra):
         raise click.UsageError("Name one job, by its id or with -n, and at most one of its tasks.")
     if job_id is not None and not job_id.isdecimal():
-        raise click.UsageError(f"{job_id!r} is not one job's id. A name goes after -n.")
+        hint = "Pick one job of the sweep." if job_id[:1].isdecimal() else "A name goes after -n."
+        raise click.UsageError(f"{job_id!r} is not one job's id. {hint}")
     client = connect()
     try:
         job = job_finding.one(client, options.JOB_ID(job_id) if job_id else None, name)

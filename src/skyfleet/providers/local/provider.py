@@ -172,7 +172,7 @@ class LocalProvider:
             for name, count in asked.items():
                 chosen = [gpu for gpu in free if gpu.is_a(name)][: math.ceil(count)]
                 if len(chosen) < count:
-                    raise OutOfCapacityError(f"other local clusters hold the {name} GPUs; stop or down one")
+                    raise OutOfCapacityError(f"other local clusters or jobs hold the {name} GPUs")
                 free = [gpu for gpu in free if gpu not in chosen]
                 assigned[node] += [gpu.index for gpu in chosen]
         for node, gpus in assigned.items():
