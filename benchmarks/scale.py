@@ -73,6 +73,7 @@ def measure(fleet: Fleet, postgres: Postgres, simulation: Simulation, size: int)
     simulation.preempt(simulation.machines()[:preempted])
     recovered = seconds_until(lambda: count("status = 'RUNNING' AND recoveries = 1") == preempted, started)
     peak = max(peak, memory())
+    print(f"{preempted:,} have recovered after {recovered:.0f} s, within {peak:,.0f} MiB", file=sys.stderr)
     if len(simulation.started()) != size + preempted:
         raise SystemExit("a job ran more often than it was preempted")
 

@@ -44,7 +44,6 @@ class Briefing:
     scope: Scope
     head: Node
     workers: list[Node]
-    trust: Trust
     watch: pb.WatchRequest
     jobs_to_cancel: list[int]
 
@@ -63,7 +62,7 @@ class Ledger:
         self.cluster_id = cluster_id
         self.epoch = epoch
 
-    def briefing(self) -> Briefing:
+    def briefing(self) -> tuple[Briefing, Trust]:
         with self._fenced() as (session, cluster):
             head = clusters.head_of(cluster.nodes)
             if head is None:
@@ -75,16 +74,16 @@ class Ledger:
                 for job in unsettled
                 for stream, offset in jobs.stored_offsets(session, job.id).items()
             ]
-            return Briefing(
+            briefing = Briefing(
                 scope=Scope(attempt.account_id, attempt.scope),
                 head=head,
                 workers=[node for node in cluster.nodes if node.index and node.state is NodeState.RUNNING],
-                trust=Trust.open(self._runtime.sealer, attempt.sealed_trust),
                 watch=pb.WatchRequest(line_epoch=self.epoch, membership=_membership(cluster), resume=resume),
                 jobs_to_cancel=[
                     job.number for job in unsettled if job.cancel_requested or job.status.is_final
                 ],
             )
+        return briefing, Trust.open(self._runtime.sealer, attempt.sealed_trust)
 
     def find_job(self, number: int) -> JobKey | None:
         for job in self._runtime.read(_JOB_KEY, cluster_id=self.cluster_id, number=number):

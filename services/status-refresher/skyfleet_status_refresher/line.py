@@ -56,7 +56,6 @@ class Line:
         self._connect_seconds = CONNECT_SECONDS[0]
         self._upgrading: asyncio.Task[None] | None = None
         self._task = asyncio.create_task(self._hold())
-        self.epoch = ledger.epoch
         self.logs = LiveLogs()
         self.channel: grpc.aio.Channel | None = None
 
@@ -74,9 +73,12 @@ class Line:
         structlog.contextvars.bind_contextvars(cluster_id=str(self._ledger.cluster_id))
         while True:
             try:
-                briefing = await asyncio.to_thread(self._ledger.briefing)
-                if failure := await self._connect_and_listen(briefing):
-                    await asyncio.to_thread(self._ledger.record_report, failure)
+                async with contextlib.AsyncExitStack() as stack:
+                    briefing, opened = await self._connect(stack)
+                    if isinstance(opened, AgentReport):
+                        await asyncio.to_thread(self._ledger.record_report, opened)
+                    else:
+                        await self._use(opened, briefing)
                 # Unreachable is not dead: only the provider can say.
                 await self._lookout.ask_and_wait(briefing.scope, briefing.head.attempt_id)
                 await asyncio.sleep(0.1)
@@ -86,39 +88,42 @@ class Line:
                 log.exception("line_failed")
                 await asyncio.sleep(1)
 
-    async def _connect_and_listen(self, briefing: Briefing) -> AgentReport | None:
-        """Returns when the connection ends: with why, if it never opened."""
+    async def _connect(
+        self, stack: contextlib.AsyncExitStack
+    ) -> tuple[Briefing, grpc.aio.Channel | AgentReport]:
+        """The channel, or why it did not open. Apart, so that thousands of lines do not keep their keys."""
+        briefing, trust = await asyncio.to_thread(self._ledger.briefing)
         provider = await asyncio.to_thread(provider_of_attempt, self._runtime, briefing.head.attempt_id)
-        async with contextlib.AsyncExitStack() as stack:
-            try:
-                async with asyncio.timeout(self._connect_seconds):
-                    target = await stack.enter_async_context(provider.connect(briefing.head))
-                    channel = await stack.enter_async_context(
-                        dial_async(target, briefing.trust, self._ping_seconds)
-                    )
-                    await channel.channel_ready()
-            except (OSError, SkyfleetError) as error:
-                log.info("line_not_opened", error=str(error))
-                self._connect_seconds = min(2 * self._connect_seconds, CONNECT_SECONDS[1])
-                if isinstance(error, DeniedError):
-                    return AgentReport(fault=f"the head node cannot be reached: {error}")
-                return HEAD_SILENT
-            self._connect_seconds = CONNECT_SECONDS[0]
-            self._jobs, self._recorded = {}, {}
-            self.logs.restart_from(briefing.watch.resume)
-            self.channel = channel
-            try:
-                async with asyncio.TaskGroup() as group:
-                    cutting = group.create_task(self._cut_segments_by_age())
-                    await self._listen(channel, briefing)
-                    cutting.cancel()
-            except* LineLostError:
-                self.hang_up()
-            except* IntegrityError:
-                log.info("line_overtaken")  # by an earlier owner's last segment; go on from there
-            finally:
-                self.channel = None
-        return None
+        try:
+            async with asyncio.timeout(self._connect_seconds):
+                target = await stack.enter_async_context(provider.connect(briefing.head))
+                channel = await stack.enter_async_context(dial_async(target, trust, self._ping_seconds))
+                await channel.channel_ready()
+        except (OSError, SkyfleetError) as error:
+            log.info("line_not_opened", error=str(error))
+            self._connect_seconds = min(2 * self._connect_seconds, CONNECT_SECONDS[1])
+            if isinstance(error, DeniedError):
+                return briefing, AgentReport(fault=f"the head node cannot be reached: {error}")
+            return briefing, HEAD_SILENT
+        self._connect_seconds = CONNECT_SECONDS[0]
+        return briefing, channel
+
+    async def _use(self, channel: grpc.aio.Channel, briefing: Briefing) -> None:
+        """Returns when the connection ends."""
+        self._jobs, self._recorded = {}, {}
+        self.logs.restart_from(briefing.watch.resume)
+        self.channel = channel
+        try:
+            async with asyncio.TaskGroup() as group:
+                cutting = group.create_task(self._cut_segments_by_age())
+                await self._listen(channel, briefing)
+                cutting.cancel()
+        except* LineLostError:
+            self.hang_up()
+        except* IntegrityError:
+            log.info("line_overtaken")  # by an earlier owner's last segment; go on from there
+        finally:
+            self.channel = None
 
     async def _listen(self, channel: grpc.aio.Channel, briefing: Briefing) -> None:
         # A stub is made for each call, since thousands that were kept would take 7 KB each.
@@ -205,7 +210,8 @@ class Line:
             await self._has_pending.wait()
             await asyncio.sleep(SEGMENT_SECONDS)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._is_no_trickle.wait(), seconds - SEGMENT_SECONDS)
+                async with asyncio.timeout(seconds - SEGMENT_SECONDS):
+                    await self._is_no_trickle.wait()
             self._has_pending.clear()
             self._is_no_trickle.clear()
             await self._store_all_pending()

@@ -38,6 +38,7 @@ class Switchboard:
         self._runtime = runtime
         self._id = uuid.uuid4()
         self._lines: dict[UUID, Line] = {}
+        self._epochs: dict[UUID, int] = {}
         self._lookout = Lookout(runtime)
         self._next_stocktaking = 0.0
         # Not the loop's own, where the lease would wait behind a thousand lines' writes.
@@ -72,8 +73,9 @@ class Switchboard:
         def renew_and_claim(session: Session) -> tuple[dict[UUID, int], set[Scope], bool]:
             leases.renew(session, self._id, address, timedelta(seconds=settings.lease_seconds))
             leases.evict_expired(session)
-            leases.claim_lines(session, self._id)
-            epochs = leases.held_lines(session, self._id)
+            epochs = leases.held_lines(
+                session, self._id, self._epochs | leases.claim_lines(session, self._id)
+            )
             accounts = leases.claim_accounts(session, self._id)
             whole = {Scope(account_id) for account_id, name in accounts.items() if not is_scoped(name)}
             return epochs, whole | scopes.in_use(session, accounts), leases.has_free_lines(session)
@@ -103,15 +105,18 @@ class Switchboard:
         return more
 
     def _hold(self, epochs: dict[UUID, int]) -> None:
-        for cluster_id, line in list(self._lines.items()):
-            if epochs.get(cluster_id) != line.epoch:
-                self._lines.pop(cluster_id).hang_up()
-        for cluster_id in epochs.keys() - self._lines.keys():
-            self._open(cluster_id, epochs[cluster_id])
+        if epochs == self._epochs:
+            return
+        for cluster_id in self._epochs.keys() - epochs.keys():
+            del self._epochs[cluster_id]
+            self._lines.pop(cluster_id).hang_up()
+        for cluster_id, epoch in epochs.items() - self._epochs.items():
+            self._open(cluster_id, epoch)
 
     def _open(self, cluster_id: UUID, epoch: int) -> None:
         if earlier := self._lines.get(cluster_id):
             earlier.hang_up()
+        self._epochs[cluster_id] = epoch
         ledger = Ledger(self._runtime, cluster_id, self._id, epoch)
         ping_seconds = max(PING_SECONDS, len(self._lines) // LINES_PER_SECOND_BETWEEN_PINGS)
         self._lines[cluster_id] = Line(self._runtime, ledger, self._lookout, ping_seconds)

@@ -1,6 +1,8 @@
 """A service's Celery worker, with the periodic pass that makes up for lost messages."""
 
+import ctypes
 import gc
+import platform
 import threading
 import time
 import warnings
@@ -19,6 +21,7 @@ from skyfleet.platform.workflow import Workflow
 from skyfleet.schemas.requests import RequestKind
 from skyfleet.store import commands
 
+M_ARENA_MAX = -8
 PASS_EVERY = timedelta(seconds=1)
 SHORTEST_PASS_SECONDS = 0.1
 RESEND_AFTER = timedelta(seconds=2)
@@ -44,6 +47,8 @@ def run_worker(runtime: Runtime, queue: str, workflows: Mapping[RequestKind, Wor
     celery.signals.setup_logging.connect(lambda **_: None, weak=False)
     # Its warning about root is about pickled messages, and ours are JSON.
     warnings.simplefilter("ignore", SecurityWarning)
+    if platform.libc_ver()[0] == "glibc":  # the threads take turns anyway, and each arena keeps what it frees
+        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
     gc.freeze()
     gc.set_threshold(20_000)  # a transaction alone makes the default 700 objects
     runtime.celery.Worker(

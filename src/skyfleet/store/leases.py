@@ -53,11 +53,13 @@ def claim_lines(session: Session, replica_id: UUID) -> dict[UUID, int]:
     return dict(session.connection().execute(_CLAIM, {"replica": replica_id, "clock": next_epoch(0)}).all())
 
 
-def held_lines(session: Session, replica_id: UUID) -> dict[UUID, int]:
-    held = select(Cluster.id, Cluster.line_epoch).where(
-        Cluster.needs_line, Cluster.line_owner_id == replica_id
-    )
-    return dict(session.execute(held).all())
+def held_lines(session: Session, replica_id: UUID, believed: dict[UUID, int]) -> dict[UUID, int]:
+    """With their epochs. Only the replica itself adds to them, so a tally shows whether it has lost any."""
+    held = Cluster.needs_line & (Cluster.line_owner_id == replica_id)
+    tally = select(func.count(), func.coalesce(func.sum(Cluster.line_epoch), 0)).where(held)
+    if session.connection().execute(tally).one() == (len(believed), sum(believed.values())):
+        return believed
+    return dict(session.connection().execute(select(Cluster.id, Cluster.line_epoch).where(held)).all())
 
 
 def has_free_lines(session: Session) -> bool:
