@@ -4,6 +4,7 @@ UV := $(shell command -v uv || echo .tools/bin/uv)
 SYSTEM_PYTHON ?= /usr/bin/python3
 PROTO_OUT ?= proto
 KUBE_BED := tests/beds/kube-bed
+LAB_BED := tests/beds/lab-bed
 
 .PHONY: install engines demo test test-infra lint proto schema runtime-lock bench bench-scale bench-kubernetes
 
@@ -26,16 +27,17 @@ engines: install
 	$(BIN)/python -m tests.beds.engines
 
 test: engines
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --ignore tests/infra --ignore tests/kubernetes
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --ignore tests/infra --ignore tests/kubernetes --ignore tests/machines
 
 # Needs root. It runs the built wheel, installed outside the checkout where any user can read it, and
-# then a real Kubernetes.
+# then real SSH hosts, container engines and Slurm, and a real Kubernetes.
 test-infra: engines
 	set -e; place=$$(mktemp -d); trap 'rm -rf "$$place"' EXIT; chmod 755 "$$place"; \
 	$(UV) build --quiet --wheel --out-dir "$$place"; \
 	$(UV) venv --quiet --python $(SYSTEM_PYTHON) "$$place/venv"; \
 	$(UV) pip install --quiet --link-mode copy --python "$$place/venv" "$$place"/*.whl; \
 	INSTALLED_SKYFLEET="$$place/venv/bin/skyfleet" $(BIN)/pytest --numprocesses 2 --dist loadfile tests/infra
+	$(LAB_BED) run $(BIN)/pytest --numprocesses 3 --dist loadfile tests/machines
 	trap '$(KUBE_BED) down' EXIT; $(KUBE_BED) down && $(KUBE_BED) up && $(KUBE_BED) run $(BIN)/pytest tests/kubernetes
 
 lint: install
@@ -55,9 +57,11 @@ schema:
 runtime-lock: install
 	$(BIN)/python -m skyfleet.bundle.lock > lock.json && mv lock.json src/skyfleet/bundle/
 
+# The SSH and Slurm tables need root.
 bench: engines
 	$(BIN)/python -m benchmarks.standalone
 	$(BIN)/python -m benchmarks.placement
+	[ "$$(id -u)" != 0 ] || $(LAB_BED) run $(BIN)/python -m benchmarks.machines
 
 bench-scale: engines
 	$(BIN)/python -m benchmarks.scale

@@ -1,9 +1,11 @@
 """`python -m skyfleet_agent STATE_FOLDER`. Exit status 0 asks the node to power off.
 
-SIGUSR2 says that the node is being preempted.
+SIGUSR2 says that the node is being preempted. So does SIGTERM, which its jobs will have been sent too, by
+Slurm or by a shutdown. SIGHUP only ends the agent.
 """
 
 import asyncio
+import contextlib
 import os
 import signal
 import sys
@@ -21,6 +23,14 @@ from skyfleet_proto import agent_pb2, agent_pb2_grpc
 from skyfleet_proto.conventions import NODE_IP_VARIABLE, SERVER_OPTIONS, address
 
 
+class _Logger(structlog.PrintLogger):
+    def msg(self, message: str) -> None:
+        with contextlib.suppress(OSError):  # a full disk must not end the agent
+            os.write(self._file.fileno(), f"{message}\n".encode())
+
+    info = warning = msg
+
+
 async def serve(state_folder: Path) -> int:
     config = agent_pb2.AgentConfig.FromString((state_folder / "config.pb").read_bytes())
     config.ip = config.ip or os.environ.pop(NODE_IP_VARIABLE)
@@ -31,7 +41,9 @@ async def serve(state_folder: Path) -> int:
     # gRPC takes :: to mean every address of either family.
     server.add_secure_port(address("::" if config.is_container else config.ip, config.port), credentials)
     service = AgentService(config, Layout.prepare(state_folder, _home(config, state_folder)))
-    asyncio.get_running_loop().add_signal_handler(signal.SIGUSR2, service.notice_preemption)
+    for number in (signal.SIGUSR2, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, service.notice_preemption, number)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     agent_pb2_grpc.add_AgentServicer_to_server(service, server)
     await server.start()
     structlog.get_logger().info("agent_started", node=config.node, address=f"{config.ip}:{config.port}")
@@ -59,6 +71,6 @@ if __name__ == "__main__":
             structlog.processors.JSONRenderer(),
         ],
         # Standard output is the jobs'.
-        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+        logger_factory=lambda: _Logger(sys.stderr),
     )
     sys.exit(asyncio.run(serve(Path(sys.argv[1]).absolute())))

@@ -5,6 +5,7 @@ link that an earlier job left can steer a write outside the mount.
 """
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -20,6 +21,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+from skyfleet_agent import surroundings
 from skyfleet_agent.layout import Layout
 from skyfleet_proto.agent_pb2 import ArchiveChunk, Mount
 from skyfleet_proto.conventions import CHUNK_BYTES
@@ -31,6 +33,12 @@ _KERNEL_FOLDERS = (Path("/proc"), Path("/sys"))
 
 class MountError(Exception):
     """The mount cannot be made as asked; trying again would not help."""
+
+
+@functools.cache
+def can_have_private_root() -> bool:
+    probe = subprocess.run([*surroundings.PYTHON, "skyfleet_agent.private_root"], capture_output=True)
+    return probe.returncode == 0
 
 
 class Files:
@@ -106,6 +114,11 @@ class Files:
         if not self._private_root:
             real = self._made_writable(real, mount.is_file)
             return real.parent, PurePosixPath(real.name)
+        if not can_have_private_root():
+            raise MountError(
+                f"this system gives no private mount namespaces, so writing {path} would change the "
+                f"machine's own files; mount it at ~{path} instead"
+            )
         if any(real.is_relative_to(folder) for folder in _KERNEL_FOLDERS):
             raise MountError(f"{path} belongs to the kernel; mount somewhere else")
         node = self._layout.state.resolve().parent
@@ -122,6 +135,7 @@ class Files:
         """Where the path is root's, sudo gives us the folder, or links the file to one of ours."""
         nearest = next(folder for folder in (path, *path.parents)[is_file:] if folder.is_dir())
         if os.access(nearest, os.W_OK):
+            path.parent.mkdir(parents=True, exist_ok=True)
             return path
         if not is_file:
             _as_root(path, "install", "-d", "-o", str(os.getuid()), "-g", str(os.getgid()), path)

@@ -1,6 +1,7 @@
 """Takes one script of a job through all of its nodes: together, and stopping at the first failure."""
 
 import asyncio
+import contextlib
 import signal
 from collections.abc import AsyncIterable, Callable
 
@@ -89,7 +90,11 @@ class Gang:
             run.pid = event.pid
             self._on_progress()
         if event.data:
-            with self._layout.log(self._job.spec.id, run.stream).open("ab") as copy:
+            path = self._layout.log(self._job.spec.id, run.stream)
+            with (
+                contextlib.suppress(OSError),
+                path.open("ab") as copy,
+            ):  # a full disk costs output, not the job
                 copy.write(event.data)
         self._on_output()
         if event.HasField("exit_code"):

@@ -4,8 +4,7 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-from skyfleet_agent import surroundings
-from skyfleet_agent.files import SUDO_SECONDS, Files, MountError
+from skyfleet_agent.files import SUDO_SECONDS, Files, MountError, can_have_private_root
 
 HOSTS = Path("/etc/hosts")
 _OURS = b" # skyfleet"
@@ -17,7 +16,7 @@ def write(files: Files, is_private: bool, addresses: Mapping[str, str]) -> None:
     lines = [line for line in HOSTS.read_bytes().splitlines() if not line.endswith(_OURS)]
     lines += [f"{ip} {name}".encode() + _OURS for name, ip in sorted(addresses.items())]
     content = b"\n".join([*lines, b""])
-    if is_private and subprocess.run([*surroundings.PYTHON, "skyfleet_agent.private_root"]).returncode:
+    if is_private and not can_have_private_root():
         raise MountError(f"this system cannot give a node an {HOSTS} of its own. {_ADVICE}")
     if is_private:
         files.private_copy_of(HOSTS).write_bytes(content)

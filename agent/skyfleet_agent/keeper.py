@@ -3,7 +3,8 @@
 `python -m skyfleet_agent.keeper BELL_FD` reads its order as JSON from standard input and returns once
 the script has started. In the background it writes masked output to the log, writes the exit code to
 the run's folder, and rings the bell (a FIFO) after each. It stays until the run's last descendant ends.
-SIGTERM ends the run with a grace, SIGUSR2 with the longer one of a preemption, and SIGUSR1 with none.
+SIGHUP ends the run with a grace, SIGUSR2 with the longer one of a preemption, and SIGUSR1 with none.
+SIGTERM is a preemption that the run has been told of already.
 """
 
 import contextlib
@@ -19,7 +20,7 @@ from pathlib import Path
 from skyfleet_agent import container, process_tree, surroundings
 from skyfleet_agent.masking import Masker, forms_of
 
-GRACE_SECONDS: dict[int, float] = {signal.SIGTERM: 5, signal.SIGUSR2: 25}
+GRACE_SECONDS: dict[int, float] = {signal.SIGHUP: 5, signal.SIGUSR2: 25, signal.SIGTERM: 25}
 # A process of another user, started with sudo, cannot be killed.
 UNKILLABLE_AFTER_SECONDS = 5.0
 # A logger that the script pipes itself through may still be writing when the script ends. A daemon may
@@ -137,7 +138,8 @@ class Keeper:
                 self._kill_at = time.monotonic()
             elif self._kill_at is None and (asked := GRACE_SECONDS.keys() & received):
                 self._kill_at = time.monotonic() + GRACE_SECONDS[min(asked)]
-                process_tree.signal_descendants(self._shell, signal.SIGTERM)
+                if signal.SIGTERM not in asked:
+                    process_tree.signal_descendants(self._shell, signal.SIGTERM)
 
     def _copy_output(self) -> None:
         if self._output is None:

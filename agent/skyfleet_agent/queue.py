@@ -65,7 +65,9 @@ class JobQueue:
 
     def cancel(self, job_id: int) -> None:
         if self._state.command_of(job_id) is None:
-            self._add(Job(JobSpec(id=job_id), JobState(id=job_id, status=agent_pb2.PENDING)))
+            self.jobs.setdefault(
+                job_id, Job(JobSpec(id=job_id), JobState(id=job_id, status=agent_pb2.PENDING))
+            )
         if job := self.jobs.get(job_id):
             self._end(job, agent_pb2.CANCELLED, "")
 
@@ -84,8 +86,9 @@ class JobQueue:
         self._changes.announce()
 
     def _add(self, job: Job) -> None:
-        self._save(job)
+        self._state.add(job)
         self.jobs[job.spec.id] = job
+        self._changes.announce()
         self.reconsider()
 
     def _end(self, job: Job, verdict: "JobStatus.ValueType", reason: str) -> None:

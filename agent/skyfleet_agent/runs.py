@@ -69,11 +69,15 @@ class Runs:
         folder = self._folder(request.run)
         await self._start_once(folder, None)
         if not self._is_preempted:  # the first rank to end must not cut short another's checkpoint
-            _signal_keeper(folder, signal.SIGUSR1 if request.force else signal.SIGTERM)
+            _signal_keeper(folder, signal.SIGUSR1 if request.force else signal.SIGHUP)
+
+    def count_as_lost(self) -> None:
+        """However a run ends from now on, that is not its own doing. None starts afterwards."""
+        self._is_preempted = True
 
     async def give_notice(self) -> None:
-        """Asks every run to end, and returns when all have. None starts afterwards."""
-        self._is_preempted = True
+        """Asks every run to end, and returns when all have."""
+        self.count_as_lost()
         folders = list(self._layout.runs.iterdir())
         for folder in folders:
             _signal_keeper(folder, signal.SIGUSR2)

@@ -20,7 +20,7 @@ from skyfleet_agent.layout import Layout
 from skyfleet_agent.peers import Peers
 from skyfleet_agent.queue import JobIdTakenError, JobQueue
 from skyfleet_agent.runs import Runs
-from skyfleet_agent.state import State
+from skyfleet_agent.state import DiskFullError, State
 from skyfleet_agent.watch import Watch
 from skyfleet_proto import agent_pb2 as pb
 from skyfleet_proto.agent_pb2_grpc import AgentServicer
@@ -62,7 +62,9 @@ class AgentService(AgentServicer):
             self._queue.end_jobs_of_last_boot()
             self._state.set_fact("boot_id", config.boot_id.encode())
 
-    def notice_preemption(self) -> None:
+    def notice_preemption(self, signal_number: int) -> None:
+        if signal_number == signal.SIGTERM:
+            self._runs.count_as_lost()
         self._preempted.set()
 
     async def run_until_power_off(self) -> int:
@@ -96,7 +98,7 @@ class AgentService(AgentServicer):
         await self._admit(context, CONTROL_IDENTITY)
         try:
             self._queue.submit(request)
-        except JobIdTakenError as error:
+        except (JobIdTakenError, DiskFullError) as error:
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
         self._idleness.touch()
         return pb.Empty()

@@ -1,5 +1,6 @@
 """The agent's SQLite file: the job queue and a few facts that must survive a restart."""
 
+import contextlib
 import sqlite3
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +28,8 @@ CREATE TABLE IF NOT EXISTS jobs (
 COMMIT;
 """
 
+_SAVE = "REPLACE INTO jobs (id, command_id, spec, state) VALUES (?, ?, ?, ?)"
+
 _UNFINISHED = (agent_pb2.PENDING, agent_pb2.SETTING_UP, agent_pb2.RUNNING)
 
 
@@ -40,18 +43,26 @@ class Job:
         return self.state.status not in _UNFINISHED
 
 
+class DiskFullError(Exception):
+    pass
+
+
 class State:
+    """On a full disk it takes no new job. Other changes are kept in memory until there is room."""
+
     def __init__(self, path: Path) -> None:
         self._database = sqlite3.connect(path, isolation_level=None)
         self._database.executescript(_SCHEMA)
+        self._facts: dict[str, bytes] = dict(self._database.execute("SELECT name, value FROM facts"))
+        self._unwritten: dict[tuple[str, str | int], tuple[object, ...]] = {}
 
     def fact(self, name: str) -> bytes:
-        row = self._database.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
-        return bytes(row[0]) if row else b""
+        return self._facts.get(name, b"")
 
     def set_fact(self, name: str, value: bytes) -> None:
         if value != self.fact(name):
-            self._database.execute("REPLACE INTO facts VALUES (?, ?)", (name, value))
+            self._facts[name] = value
+            self._write("REPLACE INTO facts VALUES (?, ?)", name, value)
 
     def advance_epoch(self, name: str, epoch: int) -> bool:
         """False if a later epoch has been seen."""
@@ -68,11 +79,21 @@ class State:
         rows = self._database.execute("SELECT spec, state FROM jobs WHERE NOT acknowledged ORDER BY id")
         return [Job(JobSpec.FromString(spec), JobState.FromString(state)) for spec, state in rows]
 
+    def add(self, job: Job) -> None:
+        self.save(job)
+        if self._unwritten.pop((_SAVE, job.spec.id), None):
+            raise DiskFullError("the head node's disk is full, or cannot be written")
+
     def save(self, job: Job) -> None:
-        self._database.execute(
-            "REPLACE INTO jobs (id, command_id, spec, state) VALUES (?, ?, ?, ?)",
-            (job.spec.id, job.spec.command_id, job.spec.SerializeToString(), job.state.SerializeToString()),
-        )
+        spec, state = job.spec.SerializeToString(), job.state.SerializeToString()
+        self._write(_SAVE, job.spec.id, job.spec.command_id, spec, state)
 
     def acknowledge(self, job_id: int) -> None:
-        self._database.execute("UPDATE jobs SET acknowledged = 1, spec = x'' WHERE id = ?", (job_id,))
+        self._write("UPDATE jobs SET acknowledged = 1, spec = x'' WHERE id = ?", job_id)
+
+    def _write(self, statement: str, key: str | int, *values: object) -> None:
+        self._unwritten[statement, key] = (key, *values)
+        with contextlib.suppress(sqlite3.OperationalError):
+            for change, parameters in list(self._unwritten.items()):
+                self._database.execute(change[0], parameters)
+                del self._unwritten[change]

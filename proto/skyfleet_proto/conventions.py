@@ -13,6 +13,10 @@ PEER_IDENTITY = "peer"
 SERVER_NAME_SUFFIX = ".skyfleet.internal"
 # For an agent whose config was written before its node had an address.
 NODE_IP_VARIABLE = "SKYFLEET_NODE_IP"
+# On a machine that nodes share: the folder of the node that a process belongs to.
+NODE_VARIABLE = "SKYFLEET_NODE"
+
+NVIDIA_SMI_QUERY = ["nvidia-smi", "--query-gpu=index,name,memory.total", "--format=csv,noheader,nounits"]
 
 # Well under gRPC's 4 MiB limit on a message.
 CHUNK_BYTES = 512 * 1024

@@ -66,7 +66,7 @@ class Fleet:
         self.client = Client(Server(self.endpoint, self.token, is_standalone=True))
         self.http = self.http_for(self.token)
 
-    def enrol(self, user, workspace, token, local=True, providers=(), kubeconfig=None):
+    def enrol(self, user, workspace, token, local=True, providers=(), kubeconfig=None, flags=()):
         nodes = ["--local-nodes", self.folder / "nodes"] if local else []
         init = [
             "admin",
@@ -78,6 +78,7 @@ class Fleet:
             *nodes,
             *(["--kubeconfig", kubeconfig] if kubeconfig else []),
             *(f"--enable={p}" for p in providers),
+            *flags,
         ]
         Cli(self.environment | {"SKYFLEET_ADMIN_TOKEN": token}, forks=self._forks)(*init)
 

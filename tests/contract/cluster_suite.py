@@ -43,7 +43,8 @@ KILL_AGENT = """
 for process in /proc/[0-9]*; do
   mapfile -d '' words 2>/dev/null < $process/cmdline || continue
   [ "${words[3]}" = skyfleet_agent ] || continue
-  grep -qsxz "SKYFLEET_LOCAL_NODE=$SKYFLEET_LOCAL_NODE\\|HOSTNAME=$HOSTNAME" $process/environ || continue
+  grep -qsxzF -e "SKYFLEET_LOCAL_NODE=$SKYFLEET_LOCAL_NODE" -e "SKYFLEET_NODE=$SKYFLEET_NODE" \\
+    -e "HOSTNAME=$HOSTNAME" $process/environ || continue
   kill -KILL ${process##*/} && echo killed
 done
 """

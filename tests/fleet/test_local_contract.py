@@ -11,7 +11,7 @@ class TestProvider(ProviderSuite):
     @pytest.fixture
     def make_provider(self, tmp_path):
         return lambda deployment: LocalProvider(
-            ProviderContext(deployment, {"folder": tmp_path}, None, None, None)
+            ProviderContext(deployment, {"folder": tmp_path}, None, None, None, "", None)
         )
 
     @pytest.fixture

@@ -22,7 +22,7 @@ class TestProvider(ProviderSuite):
     def make_provider(self, kubeconfig):
         account, bundles = {"kubeconfig": str(kubeconfig)}, Bundles(kube.RUNTIMES)
         return lambda deployment: KubernetesProvider(
-            ProviderContext(deployment, account, None, bundles, lambda _: {}, f"lab/{kube.NAMESPACE}")
+            ProviderContext(deployment, account, None, bundles, lambda _: {}, f"lab/{kube.NAMESPACE}", None)
         )
 
     @pytest.fixture

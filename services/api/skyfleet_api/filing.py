@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 
 from skyfleet.errors import ConflictError, InvalidError
 from skyfleet.platform import telemetry
+from skyfleet.schemas.pools import PoolsUpRequest
 from skyfleet.schemas.requests import ExecRequest, JobsLaunchRequest, Request, RequestKind, TaskRequest
 from skyfleet.store import clusters, commands, uploads
 from skyfleet.store.tables import Command
@@ -46,6 +47,8 @@ class Filing:
         if isinstance(body, JobsLaunchRequest):
             by_task = [each["task"].pop("secrets", None) for each in content["tasks"]]
             secrets = by_task if any(by_task) else None
+        if isinstance(body, PoolsUpRequest):
+            secrets, content = content, {}
         with self._runtime.transaction() as session:
             command = self._replay(session, fingerprint)
             if command is None:

@@ -13,6 +13,7 @@ from skyfleet_provisioner import (
     jobs,
     managed,
     placing,
+    pools,
     ports,
     provisioning,
     sellers,
@@ -26,6 +27,12 @@ WORKFLOWS = {
     RequestKind.CHECK: Workflow([sellers.check_providers]),
     RequestKind.HOSTS: Workflow([hosts.list_hosts]),
     RequestKind.LABEL_GPUS: Workflow([hosts.label_gpus, hosts.end_labelling], undo=[hosts.end_labelling]),
+    RequestKind.POOLS_UP: Workflow([pools.set_pools]),
+    RequestKind.POOLS_DOWN: Workflow([pools.remove_pools]),
+    RequestKind.CORDON: Workflow([pools.cordon_host]),
+    RequestKind.UNCORDON: Workflow([pools.cordon_host]),
+    RequestKind.DRAIN: Workflow([pools.cordon_host, pools.drain_host]),
+    RequestKind.FORGET_KEY: Workflow([pools.forget_host_key]),
     RequestKind.ENDPOINTS: Workflow([binding.bind_cluster, ports.find_endpoints]),
     RequestKind.LAUNCH: Workflow(
         [

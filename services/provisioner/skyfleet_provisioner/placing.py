@@ -78,7 +78,7 @@ def place(work: Work) -> Outcome:
             scope=scope,
             offer=offer,
             resources=choice.resources,
-            sealed_settings=work.runtime.sealer.seal(sellers.config.of_provider(offer.cloud, offer.region)),
+            sealed_settings=work.runtime.sealer.seal(sellers.config.of_launch(offer.cloud, offer.region)),
         )
         transaction.session.add(attempt)
         cluster.attempt_id, cluster.account_id, cluster.offer = attempt.id, attempt.account_id, offer
@@ -162,7 +162,7 @@ def _recent_shortages(work: Work) -> list[Shortage]:
 
 
 def say_caveats(work: Work, sellers: Sellers, choice: optimizer.Choice, mount_paths: Sequence[str]) -> None:
-    placed = choice.resources.model_copy(update={"region": choice.offer.region})
+    placed = choice.resources.model_copy(update={"region": choice.offer.region, "zone": choice.offer.zone})
     for caveat in sellers.provider(choice.offer.cloud).caveats(placed, mount_paths):
         work.say(caveat)
 

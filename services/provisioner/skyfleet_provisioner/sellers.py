@@ -22,6 +22,8 @@ from skyfleet.task import infra
 from skyfleet.task.fields import suggest
 from skyfleet.task.resources import Resources
 
+_ENABLING_FLAGS = {LOCAL: "--local-nodes FOLDER", "slurm": "--slurm-config FILE"}
+
 
 class Sellers:
     def __init__(self, work: Work, client_config: Sequence[Layer] = ()) -> None:
@@ -43,7 +45,7 @@ class Sellers:
 
     def check(self, name: str) -> ProviderCheck:
         try:
-            self._require_enabled(name)
+            self.require_enabled(name)
             provider = self.provider(name)
             remarks: list[str] = []
             provider.check(remarks.append)
@@ -87,7 +89,7 @@ class Sellers:
             name, offers, owned=name in installed_providers() and isinstance(self.provider(name), Owned)
         )
 
-    def _require_enabled(self, name: str) -> None:
+    def require_enabled(self, name: str) -> None:
         if name not in installed_providers():
             if name not in infra.CLOUDS:
                 raise DeniedError(
@@ -101,7 +103,7 @@ class Sellers:
         if reason := self.config.why_disabled(name):
             raise DeniedError(f"It is off because {reason}.", "Ask the server's admin to change that.")
         if name not in self.accounts:
-            flag = "--local-nodes FOLDER" if name == LOCAL else f"--enable {name}"
+            flag = _ENABLING_FLAGS.get(name, f"--enable {name}")
             command = f"skyfleet admin init --workspace {self.config.workspace} {flag}"
             raise DeniedError("This workspace has no account for it.", f"An admin can add one: {command}")
 

@@ -14,7 +14,7 @@ from skyfleet.lifecycle.reports import HEAD_SILENT, AgentReport
 from skyfleet.nodes.channels import dial_async
 from skyfleet.platform.accounts import provider_of_attempt
 from skyfleet.platform.runtime import Runtime
-from skyfleet.providers.errors import DeniedError
+from skyfleet.providers.errors import DeniedError, UnreachableError
 from skyfleet.providers.protocol import Upgradable
 from skyfleet.schemas.jobs import JobStatus
 from skyfleet_proto import agent_pb2 as pb
@@ -28,6 +28,7 @@ from skyfleet_status_refresher.lookout import Lookout
 CONNECT_SECONDS = (3, 12)
 UPGRADE_RETRY_SECONDS = 60
 CALL_SECONDS = 10
+EXPLANATION_SECONDS = 1.5
 # A segment is cut at this size. With one more chunk it still fits a gRPC message.
 SEGMENT_BYTES = 2 * 2**20
 # Or at an age that grows while a log trickles, or a week of training would make 300,000 of them. The node
@@ -102,7 +103,7 @@ class Line:
         except (OSError, SkyfleetError) as error:
             log.info("line_not_opened", error=str(error))
             self._connect_seconds = min(2 * self._connect_seconds, CONNECT_SECONDS[1])
-            if isinstance(error, DeniedError):
+            if isinstance(error, DeniedError | UnreachableError):
                 return briefing, AgentReport(fault=f"the head node cannot be reached: {error}")
             return briefing, HEAD_SILENT
         self._connect_seconds = CONNECT_SECONDS[0]
@@ -135,7 +136,7 @@ class Line:
                     await self._on_report(event.report, briefing)
                 elif event.HasField("log"):
                     await self._on_log(event.log)
-                elif event.HasField("job") and await self._on_job(event.job):
+                elif event.HasField("job") and await self._on_job(event.job, briefing):
                     await AgentStub(channel).Acknowledge(pb.JobIds(ids=[event.job.id]), timeout=CALL_SECONDS)
         except grpc.aio.AioRpcError as error:
             log.info("line_dropped", code=error.code().name)
@@ -182,7 +183,7 @@ class Line:
             if self.logs.pending_bytes(number) >= SEGMENT_BYTES:
                 await self._store_pending(number)  # and so holds back an agent that outruns the store
 
-    async def _on_job(self, state: pb.JobState) -> bool:
+    async def _on_job(self, state: pb.JobState, briefing: Briefing) -> bool:
         """True if the job is settled, so that the agent need not keep it."""
         job = await self._job(state.id)
         if job is None:
@@ -190,6 +191,9 @@ class Line:
         status = JobStatus(pb.JobStatus.Name(state.status))
         if status.is_final:
             await self._store_pending(state.id)
+        if status is JobStatus.FAILED_DRIVER and not job.settled:
+            # Only the provider can say why a node is going, and a managed job acts on what it hears first.
+            await self._lookout.ask_and_wait(briefing.scope, briefing.head.attempt_id, EXPLANATION_SECONDS)
         if not job.settled and status is not self._recorded.get(state.id):
             await asyncio.to_thread(self._ledger.record_job, job, state, status)
             self._recorded[state.id] = status

@@ -17,7 +17,7 @@ from skyfleet.errors import SkyfleetError
 from skyfleet.lifecycle.reports import Node, NodeState
 from skyfleet.platform.accounts import provider_of
 from skyfleet.platform.runtime import Runtime
-from skyfleet.providers.protocol import Watchable
+from skyfleet.providers.protocol import Rationed, Watchable
 from skyfleet.store import commands
 from skyfleet.store.scopes import Scope
 from skyfleet.store.tables import Attempt, Cluster
@@ -46,7 +46,7 @@ class Lookout:
         # Not the loop's own, which renew the lease and store logs, and must not wait for a provider.
         self._threads = ThreadPoolExecutor(runtime.settings.worker_threads)
         self._watches: dict[Scope, asyncio.Task[None]] = {}
-        self._watching: set[Scope] = set()
+        self._factors: dict[Scope, int] = {}
         self._surveys: dict[Scope, asyncio.Task[None]] = {}
         self._wanted: dict[Scope, _Wanted] = {}
         self._askers: Counter[Scope] = Counter()
@@ -57,10 +57,11 @@ class Lookout:
         for scope in self._watches.keys() - set(scopes):
             self._watches.pop(scope).cancel()
             self._surveyed_at.pop(scope, None)
+            self._factors.pop(scope, None)
         for scope in scopes:
             if scope not in self._watches:
                 self._watches[scope] = asyncio.create_task(self._watch(scope))
-            every = self._runtime.settings.survey_seconds * (WATCHED_FACTOR if scope in self._watching else 1)
+            every = self._runtime.settings.survey_seconds * self._factors.get(scope, 1)
             if scope not in self._surveyed_at or time.monotonic() - self._surveyed_at[scope] >= every:
                 self.ask(scope)
 
@@ -73,11 +74,11 @@ class Lookout:
         if scope not in self._surveys:
             self._surveys[scope] = asyncio.create_task(self._survey_while_wanted(scope))
 
-    async def ask_and_wait(self, scope: Scope, attempt_id: UUID) -> None:
+    async def ask_and_wait(self, scope: Scope, attempt_id: UUID, at_least: float = 0) -> None:
         """Hardly at all for one line. When a thousand drop, dialling the dead only delays hearing of them."""
         self.ask(scope, attempt_id)
         patience = min(PATIENCE_SECONDS_PER_ASKER * self._askers[scope], LONGEST_PATIENCE_SECONDS)
-        await asyncio.wait([self._surveys[scope]], timeout=patience)
+        await asyncio.wait([self._surveys[scope]], timeout=max(patience, at_least))
 
     async def _survey_while_wanted(self, scope: Scope) -> None:
         while wanted := self._wanted.pop(scope, None):
@@ -97,15 +98,15 @@ class Lookout:
             try:
                 provider = await asyncio.to_thread(provider_of, self._runtime, scope)
                 if not isinstance(provider, Watchable):
+                    self._factors[scope] = provider.listing_factor if isinstance(provider, Rationed) else 1
                     return
                 async for node in provider.changes():
-                    self._watching.add(scope)
+                    self._factors[scope] = WATCHED_FACTOR
                     await self._heed(scope, node)
                     pause = REWATCH_SECONDS[0] if node else pause
             except Exception as error:
                 _log_failure("watch", scope, error)
-            finally:
-                self._watching.discard(scope)
+            self._factors.pop(scope, None)
             await asyncio.sleep(pause)
             pause = min(2 * pause, REWATCH_SECONDS[1])
 

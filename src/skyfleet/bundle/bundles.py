@@ -17,6 +17,8 @@ from skyfleet.errors import SkyfleetError
 BOOT_SCRIPT = Path(__file__).with_name("boot.sh").read_text()
 INIT_SCRIPT = Path(__file__).with_name("init.sh").read_text()
 INSTALL_SCRIPT = Path(__file__).with_name("install.sh").read_text()
+# The same for a machine that is reached over SSH, where nodes share the runtime.
+HOST_SCRIPT = Path(__file__).with_name("host.sh").read_text()
 
 
 class Bundles:
@@ -77,7 +79,7 @@ def _base_hash() -> str:
 def _agent_sources() -> bytes:
     specs = map(importlib.util.find_spec, ("skyfleet_agent", "skyfleet_proto"))
     folders = [Path(spec.origin).parent for spec in specs if spec and spec.origin]
-    return b"".join(
+    return base.tar_entry("init.sh", INIT_SCRIPT.encode(), 0o644) + b"".join(
         base.tar_entry(f"{base.PACKAGES}/{file.relative_to(folder.parent)}", file.read_bytes(), 0o644)
         for folder in folders
         for file in sorted(folder.rglob("*.py"))

@@ -1,4 +1,4 @@
-# A container's first process, once boot.sh has run: sh init.sh FOLDER
+# A node's first process: sh init.sh FOLDER
 # It waits for the runtime, and keeps the agent alive. Exit status 0 means autodown.
 root=$1
 
@@ -12,7 +12,7 @@ done
 
 preempted='' agent=''
 trap 'preempted=yes; kill -USR2 $agent' TERM
-trap 'kill $agent' USR1
+trap 'kill -HUP $agent' USR1
 while [ -z "$preempted" ]; do
   read -r build <"$root/agent/build"
   "$root/runtimes/$build/bin/skyfleet-agent" -I -m skyfleet_agent "$root/agent" 2>>"$root/agent.log" &
@@ -26,7 +26,9 @@ while [ -z "$preempted" ]; do
   [ $status != 0 ] || [ -n "$preempted" ] || exit 0
   # Until the agent has run once, there are no jobs to lose.
   if [ $status -le 128 ] && [ ! -e "$root/agent/agent.db" ]; then
-    printf '%s' "the agent cannot start: $(tail -n 1 "$root/agent.log")" >/dev/termination-log
+    problem="the agent cannot start: $(tail -n 1 "$root/agent.log")"
+    printf '%s\n' "$problem" >&2
+    [ ! -e /dev/termination-log ] || printf '%s' "$problem" >/dev/termination-log
     exit 1
   fi
   sleep 0.2

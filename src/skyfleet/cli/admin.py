@@ -39,8 +39,25 @@ def admin() -> None:
     help="Enable Kubernetes with these files, separated as in PATH, which the services read at each use. "
     "'--enable k8s' gives it the credentials of the services' own pod.",
 )
+@click.option(
+    "--ssh-config",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Enable SSH pools, with the proxies, keys and agent that 'ssh -F FILE' has on the server. "
+    "With '--enable ssh', a pool must bring its own key.",
+)
+@click.option(
+    "--slurm-config",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Enable Slurm, with a Host in this SSH config for each cluster. Its keys are stored, encrypted.",
+)
 def init(
-    user: str, workspace: str, local_nodes: Path | None, enable: Sequence[str], kubeconfig: str | None
+    user: str,
+    workspace: str,
+    local_nodes: Path | None,
+    enable: Sequence[str],
+    kubeconfig: str | None,
+    ssh_config: Path | None,
+    slurm_config: Path | None,
 ) -> None:
     """Create or upgrade the database, and accept the token in SKYFLEET_ADMIN_TOKEN. Safe to repeat."""
     token = os.environ.get("SKYFLEET_ADMIN_TOKEN", "")
@@ -54,6 +71,10 @@ def init(
     if kubeconfig:
         paths = [str(Path(path).expanduser().absolute()) for path in kubeconfig.split(os.pathsep) if path]
         accounts.setdefault("kubernetes", {})["kubeconfig"] = os.pathsep.join(paths)
+    if ssh_config:
+        accounts["ssh"] = {"ssh_config": str(ssh_config.expanduser().absolute())}
+    if slurm_config:
+        accounts["slurm"] = {"config": str(slurm_config.expanduser().absolute())}
     if local_nodes:
         accounts["local"] = {"folder": str(local_nodes.resolve())}
     once_it_answers = tenacity.Retrying(

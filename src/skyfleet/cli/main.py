@@ -31,6 +31,7 @@ COMMANDS = {
     "gpus": ("market", "List accelerators: their prices, or which are free."),
     "show-gpus": ("market", "The same as 'gpus list'."),
     "check": ("market", "Say which providers can be used, and how to mend the rest."),
+    "ssh": ("pools", "Set up pools of your own machines, and take hosts out of use."),
     "api": ("api", "Manage the server and its requests."),
     "admin": ("admin", "Prepare a server's database."),
     "service": ("service", "Run one of the fleet's services."),

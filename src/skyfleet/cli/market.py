@@ -62,7 +62,9 @@ def gpus() -> None:
 
 @gpus.command("list")
 @click.argument("accelerator", required=False, metavar="[NAME[:COUNT]]")
-@click.option("--infra", "place", help="A cloud, a cloud/region, local, k8s or k8s/CONTEXT.")
+@click.option(
+    "--infra", "place", help="A cloud, a cloud/region, local, k8s[/CONTEXT], ssh[/POOL] or slurm[/CLUSTER]."
+)
 @click.option("--cloud", hidden=True)
 @click.option("--region", hidden=True)
 @click.option(
@@ -83,7 +85,7 @@ def list_gpus(
 ) -> None:
     """List accelerators. With a name, or part of one, list the machines that have it and their prices.
 
-    For Kubernetes, list each node with its GPUs, CPUs and memory, and how much of each is free.
+    For Kubernetes, SSH pools and Slurm, list each node's GPUs, CPUs and memory, and what is free.
     """
     try:
         name, count = accelerators.parse(accelerator) if accelerator else (None, None)
@@ -92,8 +94,8 @@ def list_gpus(
         raise click.UsageError(str(error)) from None
     cloud = where["cloud"] and infra.cloud_name(where["cloud"])
     count = count if ":" in (accelerator or "") else None
-    if cloud == "kubernetes":
-        _list_hosts(cloud, where["region"], name, count, output_format)
+    if cloud in host_tables.REGIONS:
+        _list_hosts(cloud, where["region"], where["zone"], name, count, output_format)
         return
     listing = market.accelerators(
         AcceleratorQuery(
@@ -136,18 +138,24 @@ def label(context: str | None, cleanup: bool, run_async: bool) -> None:
 
 
 def _list_hosts(
-    provider: str, region: str | None, name: str | None, count: float | None, output_format: str
+    provider: str,
+    region: str | None,
+    zone: str | None,
+    name: str | None,
+    count: float | None,
+    output_format: str,
 ) -> None:
     hosts = [
         host
         for host in session.wait(market.hosts(provider, region))
         if (name or "").lower() in (host.accelerator or "").lower()
         and host.total.accelerators >= (count or 0)
+        and zone in (None, *host.zones)
     ]
     if output_format == "json":
         output.print_json(hosts)
     else:
-        host_tables.print_hosts(hosts)
+        host_tables.print_hosts(hosts, provider)
 
 
 show_gpus = click.Command(

@@ -44,7 +44,8 @@ _ADMINS_SECTIONS = """api_server allowed_clouds workspaces rbac admin_policy db 
     dashboard plugins workspace_config"""
 _ADMINS_KEYS = """disabled capabilities ssh_proxy_command profile project_id tenant_id credentials_file_path
     controller allowed_contexts allowed_clusters allowed_node_pools allowed_nodes namespace autoscaler
-    pricing auto_mounts submit_as_user lost_after"""
+    pricing auto_mounts submit_as_user lost_after workdir tmpdir gpu_partition_map partition_configs
+    container_mounts"""
 
 _SECTIONS = sorted({*_FOR_CLIENTS, *_ADMINS_SECTIONS.split(), *CLOUDS})
 _PROVIDER_VALUES = {

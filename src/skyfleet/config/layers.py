@@ -59,6 +59,10 @@ class Config:
                 settings[key] = settings[key].get(region)
         return settings
 
+    def of_launch(self, cloud: str, region: str | None) -> Layer:
+        """The provider's section, with the one for containers on machines."""
+        return self.of_provider(cloud, region) | {"docker": self.merged().get("docker", {})}
+
     def why_disabled(self, cloud: str) -> str | None:
         allowed = self.merged().get("allowed_clouds")
         if allowed is not None and cloud not in (cloud_name(str(name)) for name in allowed):

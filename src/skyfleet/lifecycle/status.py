@@ -57,7 +57,7 @@ def derive_status(
     if not gone and len(by_state[NodeState.STOPPED]) == num_nodes:
         return Status(
             ClusterStatus.STOPPED,
-            "it was idle, and stopped itself" if autostopped else "all nodes are stopped",
+            _explained("it was idle, and stopped itself" if autostopped else "all nodes are stopped", nodes),
         )
 
     troubles = {

@@ -10,6 +10,7 @@ from sqlalchemy import Row, bindparam, select
 from skyfleet.catalog.market import Market
 from skyfleet.config.layers import Config
 from skyfleet.platform.config import config_for
+from skyfleet.platform.records import AccountRecords
 from skyfleet.platform.runtime import Runtime
 from skyfleet.providers.errors import DeniedError
 from skyfleet.providers.protocol import Provider, ProviderContext
@@ -70,5 +71,6 @@ def _build(
         bundles=runtime.bundles,
         settings=settings,
         scope=scope,
+        records=AccountRecords(runtime, account.id),
     )
     return provider_class(account.provider)(context)

@@ -1,6 +1,9 @@
 """A provider's failures, named for the caller's next move. `TransientError` means the same place, later."""
 
-from skyfleet.errors import SkyfleetError
+from collections.abc import Mapping
+
+from skyfleet.errors import SkyfleetError, TransientError
+from skyfleet.placement.fit import NoOfferError, NoSuchAcceleratorError
 
 
 class OutOfCapacityError(SkyfleetError):
@@ -17,3 +20,19 @@ class DeniedError(SkyfleetError):
     def __init__(self, problem: str, remedy: str | None = None) -> None:
         super().__init__(problem)
         self.remedy = remedy
+
+
+class UnreachableError(TransientError):
+    """A machine cannot be asked, and this says why."""
+
+
+def no_offer_in(failures: Mapping[str, SkyfleetError]) -> NoOfferError:
+    """One refusal from those of a provider's places."""
+    places: dict[str, list[str]] = {}
+    for place, why in failures.items():
+        places.setdefault(str(why), []).append(place)
+    told = [
+        why if why.startswith(some[0]) else f"in {', '.join(some)}, {why}" for why, some in places.items()
+    ]
+    lacking = all(isinstance(failure, NoSuchAcceleratorError) for failure in failures.values())
+    return (NoSuchAcceleratorError if lacking else NoOfferError)("; ".join(told) or "it has nowhere to run")

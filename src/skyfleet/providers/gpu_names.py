@@ -1,6 +1,7 @@
 """SkyPilot's names for a GPU, from what a driver or a node's label calls it."""
 
 import re
+from dataclasses import dataclass
 
 from skyfleet.task import accelerators
 
@@ -11,6 +12,22 @@ _BY_LETTERS = {
 }
 # Models that come in a larger size under another name, and the GB above which it is that.
 _LARGER = {"A100": (60, "A100-80GB"), "V100": (24, "V100-32GB")}
+
+
+@dataclass(frozen=True)
+class Gpu:
+    index: str
+    # SkyPilot's names for it, the most exact first.
+    names: tuple[str, ...]
+
+    def is_a(self, name: str) -> bool:
+        return name.upper() in (known.upper() for known in self.names)
+
+
+def parse_nvidia_smi(listing: str) -> list[Gpu]:
+    rows = re.findall(r"^(\d{1,4}), ([ -~]+), (\S+)$", listing, re.MULTILINE)
+    # Memory is "[N/A]" where the GPU shares the system's.
+    return [Gpu(index, gpu_names(name, int(mib) if mib.isdigit() else 0)) for index, name, mib in rows]
 
 
 def gpu_names(product: str, memory_mib: int = 0) -> tuple[str, ...]:

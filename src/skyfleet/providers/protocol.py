@@ -9,7 +9,9 @@ from uuid import UUID
 from skyfleet.bundle.bundles import Bundles
 from skyfleet.catalog.market import Market
 from skyfleet.lifecycle.reports import Node
+from skyfleet.providers.records import Records
 from skyfleet.schemas.offers import Host, Offer
+from skyfleet.schemas.pools import PoolSpec
 from skyfleet.task.resources import Resources
 from skyfleet_proto.agent_pb2 import AgentConfig
 
@@ -25,7 +27,8 @@ class ProviderContext:
     # The provider's section of the config, as it applies to a region.
     settings: Callable[[str | None], Mapping[str, Any]]
     # For a `Scoped` provider: the part of the account that its nodes are in.
-    scope: str = ""
+    scope: str
+    records: Records
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,8 @@ class LaunchOrder:
     notice_seconds: int = 0
     # Since the attempt was recorded.
     waited_seconds: float = 0
+    # A managed job's, which will start again elsewhere if these nodes are said to be lost.
+    is_managed: bool = False
 
 
 class Provider(Protocol):
@@ -122,6 +127,21 @@ class Watchable(Protocol):
 
 
 @runtime_checkable
+class Rationed(Protocol):
+    """Listing it burdens someone else's machines. A node that ends is still heard of, through its line."""
+
+    # It is listed this many times less often.
+    listing_factor: int
+
+
+@runtime_checkable
+class Importing(Protocol):
+    @classmethod
+    def with_credentials(cls, account: Mapping[str, Any]) -> dict[str, Any]:
+        """The account, with what its files on the admin's machine hold, for replicas that lack them."""
+
+
+@runtime_checkable
 class Upgradable(Protocol):
     def upgrade(self, node: Node) -> None:
         """Restarts the node's agent as this server's build. Its jobs go on."""
@@ -153,3 +173,29 @@ class Labelling(Protocol):
         """Finds out which GPUs unlabelled hosts have. Repeated until it returns no host as unfinished."""
 
     def end_labelling(self, region: str | None) -> None: ...
+
+
+@runtime_checkable
+class Pooled(Protocol):
+    """Its machines are whichever an admin has listed."""
+
+    def pools(self) -> list[str]: ...
+
+    def pools_with(self, host: str) -> list[str]: ...
+
+    def set_pool(self, name: str, spec: PoolSpec, say: Callable[[str], None]) -> None: ...
+
+    def remove_pool(self, name: str, say: Callable[[str], None]) -> None: ...
+
+    def cordon(self, pool: str, host: str, is_cordoned: bool) -> None: ...
+
+    def evict(self, pool: str, host: str) -> list[str]:
+        """Preempts the host's nodes. Repeated until it returns no cluster as still running there."""
+
+    def hosts(self, region: str | None, say: Callable[[str], None]) -> list[Host]: ...
+
+
+@runtime_checkable
+class Pinning(Protocol):
+    def forget_host_key(self, host: str) -> bool:
+        """False if none was pinned."""

@@ -107,6 +107,7 @@ class Host(Reply):
 
     name: str
     region: str | None
+    zones: list[str] = Field([], description="On Slurm, its partitions.")
     accelerator: str | None = Field(description="Null if it has none, or nothing says which.")
     total: Amounts
     free: Amounts | None = Field(description="Null if what runs there cannot be listed.")

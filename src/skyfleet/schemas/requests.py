@@ -37,6 +37,12 @@ class RequestKind(StrEnum):
     ENDPOINTS = "endpoints"
     HOSTS = "hosts"
     LABEL_GPUS = "label-gpus"
+    POOLS_UP = "ssh/up"
+    POOLS_DOWN = "ssh/down"
+    CORDON = "ssh/cordon"
+    UNCORDON = "ssh/uncordon"
+    DRAIN = "ssh/drain"
+    FORGET_KEY = "ssh/forget-key"
     # Filed by the fleet when a cluster has been idle for as long as its autostop says.
     IDLE = "idle"
     JOBS_LAUNCH = "jobs/launch"

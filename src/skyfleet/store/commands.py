@@ -25,6 +25,8 @@ STATUS_REFRESHER = "status-refresher"
 _OWN_LANE = (
     *(RequestKind.PLAN, RequestKind.CANCEL, RequestKind.REFRESH, RequestKind.CHECK),
     *(RequestKind.ENDPOINTS, RequestKind.HOSTS, RequestKind.LABEL_GPUS),
+    *(RequestKind.POOLS_UP, RequestKind.POOLS_DOWN, RequestKind.FORGET_KEY),
+    *(RequestKind.CORDON, RequestKind.UNCORDON, RequestKind.DRAIN),
     *(RequestKind.JOBS_LAUNCH, RequestKind.JOBS_CANCEL, RequestKind.JOBS_RETRY),
 )
 _QUEUES = {

@@ -50,7 +50,7 @@ def suggest(word: str, known: Iterable[str], otherwise: str) -> str:
     return f"did you mean {by_lower[close[0]]}?" if close else f"{otherwise} {', '.join(by_lower.values())}"
 
 
-def as_list(value: object) -> object:
+def as_list(value: object) -> list[object]:
     return value if isinstance(value, list) else [value]
 
 

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends
 
+from skyfleet.schemas.pools import HostKeyRequest, PoolHostRequest, PoolsDownRequest, PoolsUpRequest
 from skyfleet.schemas.requests import (
     AutostopRequest,
     CancelRequest,
@@ -103,6 +104,41 @@ def list_hosts(filing: FilingDep, body: HostsRequest) -> Request:
 def label_gpus(filing: FilingDep, body: LabelGpusRequest) -> Request:
     """Finds out which GPUs unlabelled Kubernetes nodes have, and labels them."""
     return filing.file(RequestKind.LABEL_GPUS, None, body)
+
+
+@router.post("/ssh/up", status_code=202)
+def set_pools(filing: FilingDep, body: PoolsUpRequest) -> Request:
+    """Gives each of these SSH pools just these hosts, and says what each host has."""
+    return filing.file(RequestKind.POOLS_UP, None, body)
+
+
+@router.post("/ssh/down", status_code=202)
+def remove_pools(filing: FilingDep, body: PoolsDownRequest) -> Request:
+    """Removes the runtime from the hosts. The request fails for a pool that has clusters."""
+    return filing.file(RequestKind.POOLS_DOWN, None, body)
+
+
+@router.post("/ssh/cordon", status_code=202)
+def cordon_host(filing: FilingDep, body: PoolHostRequest) -> Request:
+    """No node is made or started on the host. Those that run there go on."""
+    return filing.file(RequestKind.CORDON, None, body)
+
+
+@router.post("/ssh/uncordon", status_code=202)
+def uncordon_host(filing: FilingDep, body: PoolHostRequest) -> Request:
+    return filing.file(RequestKind.UNCORDON, None, body)
+
+
+@router.post("/ssh/drain", status_code=202)
+def drain_host(filing: FilingDep, body: PoolHostRequest) -> Request:
+    """Cordons the host and preempts its nodes. The request ends when none runs."""
+    return filing.file(RequestKind.DRAIN, None, body)
+
+
+@router.post("/ssh/forget-key", status_code=202)
+def forget_host_key(filing: FilingDep, body: HostKeyRequest) -> Request:
+    """The next key that this host, jump host or login node shows is pinned."""
+    return filing.file(RequestKind.FORGET_KEY, None, body)
 
 
 @router.post("/jobs/launch", status_code=202)

@@ -12,13 +12,12 @@ from skyfleet.providers.kubernetes.accelerators import Kind
 from skyfleet.providers.kubernetes.api import Api, ForbiddenError
 from skyfleet.providers.kubernetes.inventory import Shape
 from skyfleet.providers.kubernetes.settings import Settings
+from skyfleet.providers.sizing import CPUS_PER_GPU, DEFAULT_CPUS, DEFAULT_GB_PER_CPU, GB_PER_CPU_WITH_GPUS
 from skyfleet.schemas.offers import Offer
 from skyfleet.task.resources import Resources
 from skyfleet.task.units import format_number, parse_cpus, parse_memory
 
 KUBERNETES = "kubernetes"
-DEFAULT_CPUS, DEFAULT_GB_PER_CPU = 2, 1
-CPUS_PER_GPU, GB_PER_CPU_WITH_GPUS = 4, 4
 # A listing is reused for this long if the task fits it, and only briefly to say that it does not.
 TRUSTED_SECONDS, FRESH_SECONDS = 300, 1
 
@@ -35,13 +34,8 @@ def pod_for(resources: Resources, context: str, settings: Settings) -> Offer:
     memory = cpus * (GB_PER_CPU_WITH_GPUS if wanted else DEFAULT_GB_PER_CPU)
     if resources.memory:
         memory = memory_gb(parse_memory(resources.memory), cpus)
-    rates = {name.upper(): rate for name, rate in settings.pricing.accelerators.items()}
-    # An accelerator's rate covers its host, as in SkyPilot.
-    price = sum(rates.get(name.upper(), 0) * count for name, count in wanted.items())
-    price = price if wanted else cpus * settings.pricing.cpu + memory * settings.pricing.memory
-    if price > (resources.max_hourly_cost or math.inf):
-        raise NoOfferError(f"the pod costs ${price:.2f}, over max_hourly_cost")
-    return Offer(cloud=KUBERNETES, region=context, accelerators=wanted, cpus=cpus, memory=memory, price=price)
+    pod = Offer(cloud=KUBERNETES, region=context, accelerators=wanted, cpus=cpus, memory=memory)
+    return settings.pricing.applied_to(pod, resources)
 
 
 def kinds_in(api: Api, pod: Offer, num_nodes: int, autoscaler: str | None) -> list[Kind]:

@@ -2,19 +2,17 @@
 
 import base64
 import json
-import re
 from collections.abc import Sequence
 from uuid import UUID
 
 from skyfleet.bundle.bundles import BOOT_SCRIPT, INIT_SCRIPT
 from skyfleet.config.pods import TASK_CONTAINER, is_task_container, merge_pods
+from skyfleet.providers import images
 from skyfleet.providers.kubernetes import accelerators, naming
 from skyfleet.providers.kubernetes.accelerators import Kind
 from skyfleet.providers.kubernetes.api import Object
 from skyfleet.providers.kubernetes.settings import Settings
 from skyfleet.providers.protocol import LaunchOrder, RegistryLogin
-from skyfleet.task.infra import ANY
-from skyfleet.task.resources import Resources
 from skyfleet_proto.conventions import NODE_IP_VARIABLE
 
 DEFAULT_GRACE_SECONDS = 30
@@ -25,11 +23,6 @@ _UNDISTURBED = {
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
     "karpenter.sh/do-not-disrupt": "true",
 }
-
-
-def named_image(resources: Resources, context: str) -> str | None:
-    images = resources.image_id
-    return images.get("docker") or images.get(context) or images.get(ANY)
 
 
 def pod(
@@ -215,11 +208,5 @@ def _devices(order: LaunchOrder) -> int:
 
 
 def _image(order: LaunchOrder, settings: Settings, on_nvidia: bool) -> str:
-    named = named_image(order.resources, order.offer.region or "")
-    if named is None or named.startswith("skypilot:"):
-        return settings.default_images.gpu if on_nvidia else settings.default_images.cpu
-    image = named.removeprefix("docker:")
-    server = re.sub(r"^\w+://|(/v[12])?/*$", "", order.login.server) if order.login else ""
-    first, _, rest = image.partition("/")
-    names_a_registry = rest and ("." in first or ":" in first or first == "localhost")
-    return f"{server}/{image}" if server and not names_a_registry else image
+    default = settings.default_images.gpu if on_nvidia else settings.default_images.cpu
+    return images.image_of(order) or default

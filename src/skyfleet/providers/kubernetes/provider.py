@@ -10,6 +10,7 @@ from uuid import UUID
 from skyfleet.errors import SkyfleetError, TransientError
 from skyfleet.lifecycle.reports import Node
 from skyfleet.placement.fit import NoOfferError, NoSuchAcceleratorError
+from skyfleet.providers import images
 from skyfleet.providers.errors import DeniedError
 from skyfleet.providers.kubernetes import (
     fitting,
@@ -226,11 +227,7 @@ class KubernetesProvider:
         return Namespace(_api(self._kubeconfig, context), name, self._context.deployment_id)
 
     def _offer(self, resources: Resources, num_nodes: int, context: str) -> Offer:
-        image = manifests.named_image(resources, context)
-        if resources.image_id and not image:
-            raise NoOfferError(f"image_id has no image for {context}")
-        if image and not (resources.cloud or image.startswith("docker:") or "docker" in resources.image_id):
-            raise NoOfferError(f"{image} is not a container image; write docker:{image} if it is")
+        images.require_a_container(resources, context)
         settings = self._settings(context)
         pod = fitting.pod_for(resources, context, settings)
         fitting.kinds_in(self._namespace(context).api, pod, num_nodes, settings.autoscaler)

@@ -1,26 +1,20 @@
 """The `kubernetes` section of the config, as it applies to one context."""
 
 import fnmatch
-from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from skyfleet.config.pods import merge_pods
 from skyfleet.providers.errors import DeniedError
-from skyfleet.task.explain import explain
+from skyfleet.providers.sections import ProviderSettings, Section
 from skyfleet.task.fields import Word, any_case, as_list, spelled
 
-_NOT_YET = ("dws", "enable_docker", "auto_mounts", "allowed_nodes")
 # SkyPilot's words for an identity that is not an account's name.
 _NO_IDENTITY = ("SERVICE_ACCOUNT", "NO_UPLOAD")
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(defer_build=True, extra="allow")
-
-
-class Metadata(_Section):
+class Metadata(Section):
     labels: dict[str, Word] = {}
     annotations: dict[str, Word] = {}
 
@@ -30,21 +24,21 @@ class Metadata(_Section):
         return merged
 
 
-class _Variable(_Section):
+class _Variable(Section):
     value: Word = ""
 
 
-class _Container(_Section):
+class _Container(Section):
     env: list[_Variable] = []
     resources: dict[str, Any] = {}
 
 
-class _PodSpec(_Section):
+class _PodSpec(Section):
     containers: list[_Container] = []
     affinity: dict[str, dict[str, Any]] = {}
 
 
-class PodConfig(_Section):
+class PodConfig(Section):
     metadata: Metadata = Field(default_factory=Metadata)
     spec: _PodSpec = Field(default_factory=_PodSpec)
 
@@ -56,21 +50,16 @@ class Images(BaseModel, extra="forbid", defer_build=True):
     probe: str = "debian:12-slim"
 
 
-class Pricing(_Section):
-    """US dollars an hour for a CPU, a GB and each accelerator."""
-
-    cpu: float = Field(0, ge=0)
-    memory: float = Field(0, ge=0)
-    accelerators: dict[str, float] = {}
-
-
-class Kueue(_Section):
+class Kueue(Section):
     local_queue_name: Word | None = None
     queue: Word | None = None
     admission_timeout: int = 24 * 3600
 
 
-class Settings(_Section):
+class Settings(ProviderSettings):
+    name = "kubernetes"
+    refused = ("dws", "enable_docker", "auto_mounts", "allowed_nodes")
+
     allowed_contexts: list[Word] | Literal["all"] | None = None
     namespace: Annotated[Word, Field(pattern="^[a-z0-9]([-a-z0-9]*[a-z0-9])?$")] | None = None
     pod_config: PodConfig = Field(default_factory=PodConfig)
@@ -85,17 +74,8 @@ class Settings(_Section):
     autoscaler: Annotated[str, any_case("gke", "karpenter", "coreweave", "nebius", "generic")] | None = None
     set_pod_resource_limits: bool | Annotated[float, Field(ge=1)] = False
     default_images: Images = Field(default_factory=Images)
-    pricing: Pricing = Field(default_factory=Pricing)
     # Seconds that a pod may overstay its deletion, as on a node that is not ready, before it counts as gone.
     lost_after: float = Field(300, ge=0)
-
-    @classmethod
-    def of(cls, section: Mapping[str, Any]) -> "Settings":
-        try:
-            return cls.model_validate(section)
-        except ValidationError as error:
-            key, message = explain(cls, error.errors()[0])
-            raise DeniedError(f"kubernetes.{'.'.join(map(str, key))}: {message}") from None
 
     @property
     def queue(self) -> str | None:
@@ -121,8 +101,3 @@ class Settings(_Section):
                 "pod. Name a service account instead."
             )
         return None if identity in _NO_IDENTITY else identity
-
-    def refuse_what_cannot_be_honoured(self) -> None:
-        for key in _NOT_YET:
-            if (value := (self.model_extra or {}).get(key)) and value != {"enabled": False}:
-                raise DeniedError(f"kubernetes.{key} is not supported yet; remove it to launch.")

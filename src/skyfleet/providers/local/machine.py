@@ -3,32 +3,21 @@
 import functools
 import os
 import random
-import re
 import shutil
 import socket
 import subprocess
 import sys
 from collections.abc import Collection
-from dataclasses import dataclass
 
 import psutil
 
 from skyfleet.errors import TransientError
 from skyfleet.placement.fit import NoOfferError
-from skyfleet.providers.gpu_names import gpu_names
+from skyfleet.providers.gpu_names import Gpu, parse_nvidia_smi
+from skyfleet_proto.conventions import NVIDIA_SMI_QUERY
 
 PROBE_SECONDS = 20
 LOOPBACK = "127.0.0.1"
-
-
-@dataclass(frozen=True)
-class Gpu:
-    index: str
-    # SkyPilot's names for it, the most exact first.
-    names: tuple[str, ...]
-
-    def is_a(self, name: str) -> bool:
-        return name.upper() in (known.upper() for known in self.names)
 
 
 def cpus() -> int:
@@ -42,16 +31,15 @@ def memory_gb() -> float:
 def gpus() -> list[Gpu]:
     if not shutil.which("nvidia-smi"):
         return []
-    query = ["nvidia-smi", "--query-gpu=index,name,memory.total", "--format=csv,noheader,nounits"]
     try:
-        listing = subprocess.run(query, capture_output=True, text=True, timeout=PROBE_SECONDS, check=True)
+        listing = subprocess.run(
+            NVIDIA_SMI_QUERY, capture_output=True, text=True, timeout=PROBE_SECONDS, check=True
+        )
     except subprocess.TimeoutExpired:
         raise TransientError(f"nvidia-smi did not answer in {PROBE_SECONDS} s") from None
     except subprocess.CalledProcessError as error:
         raise NoOfferError(f"nvidia-smi failed: {(error.stdout + error.stderr).strip()}") from None
-    rows = re.findall(r"^(\d+), (.+), (\S+)$", listing.stdout, re.MULTILINE)
-    # Memory is "[N/A]" where the GPU shares the system's.
-    return [Gpu(index, gpu_names(name, int(mib) if mib.isdigit() else 0)) for index, name, mib in rows]
+    return parse_nvidia_smi(listing.stdout)
 
 
 @functools.cache

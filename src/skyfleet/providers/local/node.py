@@ -10,6 +10,7 @@ import fnmatch
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -157,7 +158,7 @@ class LocalNode:
             with contextlib.suppress(psutil.Error):
                 is_agent = process.cmdline()[-3:] == ["-m", "skyfleet_agent", "agent"]
                 if is_agent and process.environ().get(NODE_VARIABLE) == self.tag:
-                    process.terminate()
+                    process.send_signal(signal.SIGHUP)
 
     def delete(self) -> None:
         # Jobs leave read-only folders behind; Go's module cache is one.

@@ -16,6 +16,7 @@ from skyfleet.lifecycle.reports import Node
 from skyfleet.placement.choice import LOCAL, is_within, memory_gb
 from skyfleet.placement.fit import NoOfferError
 from skyfleet.providers.errors import DeniedError, OutOfCapacityError
+from skyfleet.providers.gpu_names import Gpu
 from skyfleet.providers.local import machine
 from skyfleet.providers.local.node import SHORT_ID, LocalNode, kill_processes
 from skyfleet.providers.protocol import Endpoints, LaunchOrder, ProviderContext
@@ -178,7 +179,7 @@ class LocalProvider:
         for node, gpus in assigned.items():
             node.boot(gpus)
 
-    def _free_gpus(self) -> list[machine.Gpu]:
+    def _free_gpus(self) -> list[Gpu]:
         """Counts every deployment that keeps its nodes in this folder."""
         nodes = [node for root in self._base.iterdir() if root.is_dir() for node in LocalNode.all_in(root)]
         for node in nodes:

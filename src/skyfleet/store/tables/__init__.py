@@ -3,7 +3,7 @@
 from skyfleet.store.tables.base import Base, Owned, User, Workspace
 from skyfleet.store.tables.clusters import Attempt, Cluster, ClusterEvent, Job, LogSegment, RecentShortage
 from skyfleet.store.tables.commands import Command, CommandMessage
-from skyfleet.store.tables.installation import Account, Deployment, Replica, Token, Upload
+from skyfleet.store.tables.installation import Account, Deployment, ProviderRecord, Replica, Token, Upload
 from skyfleet.store.tables.managed import (
     JobEvent,
     ManagedAttempt,
@@ -29,6 +29,7 @@ __all__ = [
     "ManagedAttempt",
     "ManagedJob",
     "Owned",
+    "ProviderRecord",
     "RecentShortage",
     "Replica",
     "Submission",

@@ -3,7 +3,7 @@
 from datetime import datetime
 from uuid import UUID
 
-from sqlalchemy import BigInteger, ForeignKey, Index, text
+from sqlalchemy import BigInteger, ForeignKey, Index, Text, text
 from sqlalchemy.orm import Mapped, mapped_column
 
 from skyfleet.store.tables.base import Base, Identified, Owned
@@ -41,6 +41,20 @@ class Account(Owned, Base):
     provider: Mapped[str]
     sealed_config: Mapped[str]
     watcher_id: Mapped[UUID | None] = mapped_column(ForeignKey("replicas.id", ondelete="SET NULL"))
+
+
+class ProviderRecord(Identified, Base):
+    """Something that a provider keeps for an account, such as a pool's host or a pinned key."""
+
+    __tablename__ = "provider_records"
+    __table_args__ = (Index("one_record_per_key", "account_id", "key", unique=True),)
+
+    account_id: Mapped[UUID] = mapped_column(ForeignKey("accounts.id"))
+    # In byte order, so that the index finds a prefix.
+    key: Mapped[str] = mapped_column(Text(collation="C"))
+    sealed_value: Mapped[str]
+    # It is listed for as long as this record exists.
+    scope: Mapped[str | None]
 
 
 class Upload(Owned, Base):

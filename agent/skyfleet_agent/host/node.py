@@ -1,0 +1,151 @@
+"""One node on a host of a pool: a folder, and the processes that were started from it.
+
+Its warden holds `running.lock`, which the kernel releases on a crash or a restart.
+`python -m skyfleet_agent.host.node` is that warden, and reads the node's order from its input.
+"""
+
+import contextlib
+import fcntl
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from skyfleet_agent import surroundings
+from skyfleet_agent.host import network, places, warden
+from skyfleet_agent.host.containers import Docker
+from skyfleet_proto.conventions import NODE_VARIABLE
+from skyfleet_proto.host_pb2 import NodeOrder, NodeStatus
+
+NODES = places.ROOT / "nodes"
+KILL_SECONDS = 10
+LIVE = (NodeStatus.STARTING, NodeStatus.RUNNING)
+
+
+def host_boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+class PoolNode:
+    def __init__(self, order: NodeOrder) -> None:
+        self.order = order
+        # Short, to leave room in its home for the 107 bytes of a Unix socket's path.
+        self._folder = NODES / order.attempt[:12]
+        self._box = self._folder / "box"
+        self.mailbox = self._folder / "node"
+        self._container = Docker(order, self._box) if order.HasField("container") else None
+
+    @classmethod
+    def all(cls) -> list["PoolNode"]:
+        orders = (places.content_of(path) for path in sorted(NODES.glob("*/order.pb")))
+        return [cls(NodeOrder.FromString(order)) for order in orders if order]
+
+    def create(self) -> None:
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        kept = NodeOrder.FromString(self.order.SerializeToString())
+        if self._container:
+            kept.container.ClearField("login")
+        try:
+            places.publish(self._folder / "order.pb", kept.SerializeToString())
+            self.start()
+        except OSError:
+            places.delete(self._folder)
+            raise
+
+    def start(self) -> None:
+        ssh_address = os.environ.get("SSH_CONNECTION", "").split()[2:3]
+        status = NodeStatus(
+            ip=self.order.agent.ip or network.own_address(*ssh_address),
+            # An engine numbers a container's GPUs from 0.
+            gpus=map(str, range(len(self.order.gpus))) if self._container else self.order.gpus,
+            host_boot_id=host_boot_id(),
+        )
+        self.mailbox.with_suffix(".evict").unlink(missing_ok=True)
+        with (
+            (self._folder / "running.lock").open("wb") as lock,
+            (self._folder / "warden.log").open("wb") as log,
+        ):
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            places.publish(self.mailbox.with_suffix(".status"), status.SerializeToString())
+            started = subprocess.Popen(
+                [*surroundings.PYTHON, "skyfleet_agent.host.node"],
+                env=os.environ | {NODE_VARIABLE: str(self._box)},
+                cwd=self._folder,
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                pass_fds=[lock.fileno()],
+                start_new_session=True,
+            )
+        if started.stdin:
+            with started.stdin as order:
+                order.write(self.order.SerializeToString())
+
+    def status(self) -> NodeStatus:
+        """Call it under the host's lock: it ends what a warden that died has left on the node's GPUs."""
+        is_running = self._is_running()
+        status = warden.read_status(self.mailbox)
+        if not is_running and status.phase in LIVE:
+            restarted = status.host_boot_id != host_boot_id()
+            return self.stop("its host was restarted" if restarted else "its processes were killed")
+        return status
+
+    def stop(self, why: str) -> NodeStatus:
+        if self._container:  # first, since Podman hears of its end from one of the node's processes
+            self._container.stop()
+        self._kill_processes()
+        status = warden.read_status(self.mailbox)
+        status.phase, status.detail = NodeStatus.STOPPED, why
+        warden.write_status(self.mailbox, status)
+        return status
+
+    def delete(self) -> None:
+        """The order goes last, so the node is listed for as long as anything of it is left."""
+        if self._container:
+            self._container.remove()
+        for folder in (self._box, self._folder):
+            places.discard(folder)
+
+    def guard(self) -> None:
+        self.order.agent.private_root = not self._container
+        self.order.agent.home = "" if self._container else str(self._box / "home")
+        # The order in which nvidia-smi numbers them.
+        environment = warden.login_environment() | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+        status = warden.read_status(self.mailbox)
+        warden.Warden(self.order, self._box, self.mailbox, status, environment, self._container).run()
+
+    def _is_running(self) -> bool:
+        with contextlib.suppress(FileNotFoundError), (self._folder / "running.lock").open("rb") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
+
+    def _kill_processes(self) -> None:
+        """They are frozen first, so that none sees another end or escapes by being orphaned."""
+        import psutil  # noqa: PLC0415 - most requests kill nothing
+
+        deadline = time.monotonic() + KILL_SECONDS
+        while True:
+            everyone = list(psutil.process_iter(["environ", "ppid", "status", "uids"]))
+            living = [each for each in everyone if each.info["status"] != psutil.STATUS_ZOMBIE]
+            ours = [one for one in living if (one.info["environ"] or {}).get(NODE_VARIABLE) == str(self._box)]
+            for parent in ours:  # grows as it goes
+                ours += [each for each in living if each.info["ppid"] == parent.pid and each not in ours]
+            # Another user's, started with sudo or in a container, are not ours to wait for.
+            ours = [each for each in ours if each.info["uids"] and each.info["uids"].real == os.getuid()]
+            if not ours:
+                return
+            if time.monotonic() > deadline:
+                raise OSError(f"process {ours[0].pid} does not end")
+            for act in (psutil.Process.suspend, psutil.Process.kill):
+                for process in ours:
+                    with contextlib.suppress(psutil.Error):
+                        act(process)
+            time.sleep(0.01)
+
+
+if __name__ == "__main__":
+    PoolNode(NodeOrder.FromString(sys.stdin.buffer.read())).guard()

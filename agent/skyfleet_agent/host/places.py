@@ -1,0 +1,61 @@
+"""Where things are on this machine, and how small files are written there."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+# ROOT/runtimes/ARCHITECTURE/BUILD/bin/skyfleet-agent
+RUNTIME = Path(sys.executable).parents[1]
+BUILD = RUNTIME.name
+ROOT = RUNTIME.parent.parent.parent
+
+TAIL_BYTES = 2000
+
+
+def publish(path: Path, content: bytes, mode: int = 0o600) -> None:
+    """A reader sees the old content or the new."""
+    staged = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        staged.write_bytes(content)
+        staged.chmod(mode)
+        staged.replace(path)
+    finally:
+        staged.unlink(missing_ok=True)
+
+
+def content_of(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return b""
+
+
+def tail_of(path: Path) -> str:
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - TAIL_BYTES))
+        return file.read().decode(errors="replace")
+    return ""
+
+
+def last_line(text: str) -> str:
+    return text.strip().rpartition("\n")[2]
+
+
+def delete(folder: Path) -> bool:
+    """False if anything is left."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():  # jobs leave read-only folders behind
+        subprocess.run(["chmod", "-R", "u+rwX", folder], capture_output=True, check=False)
+        shutil.rmtree(folder, ignore_errors=True)
+    return not folder.exists()
+
+
+def discard(folder: Path) -> None:
+    """What cannot be deleted, such as a file made with sudo, is set aside so that its node can end."""
+    if not delete(folder):
+        (ROOT / "undeletable").mkdir(exist_ok=True)
+        folder.rename(ROOT / "undeletable" / uuid.uuid4().hex)

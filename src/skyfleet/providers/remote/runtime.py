@@ -1,0 +1,67 @@
+"""Calls the node runtime's programs on a machine, and sends the runtime first if the machine lacks it."""
+
+import asyncio
+import mmap
+from dataclasses import dataclass
+from typing import TypeVar
+
+from google.protobuf.message import DecodeError, Message
+
+from skyfleet.bundle.bundles import HOST_SCRIPT, Bundles, current_build, top_layer
+from skyfleet.errors import SkyfleetError
+from skyfleet.lifecycle.reports import as_text
+from skyfleet.providers.errors import UnreachableError
+from skyfleet.providers.remote.links import Link, Ran
+
+ABSENT = 75
+SENDING_SECONDS = 900
+PART_BYTES = 256 * 1024
+
+View = TypeVar("View", bound=Message)
+
+
+@dataclass(frozen=True)
+class RemoteRuntime:
+    link: Link
+    bundles: Bundles
+    # As `bundle/host.sh` takes it.
+    folder: str
+    # Shell that runs first.
+    prelude: str = ""
+
+    async def call(self, program: str, request: Message, shape: type[View], *, any_build: bool) -> View:
+        """With `any_build`, a disk that is too full for a new runtime can still be looked at and cleared."""
+        module, payload = f"skyfleet_agent.host.{program}", request.SerializeToString()
+        ran = await self._run("call-any" if any_build else "call", module, payload)
+        if ran.code == ABSENT:
+            await self.provide(as_text(ran.output.decode(errors="replace"), 40))
+            ran = await self._run("call", module, payload)
+        try:
+            return shape.FromString(self._succeeded(ran, "run the node runtime").output)
+        except DecodeError:
+            raise UnreachableError(f"the node runtime on {self.link.name} answers with nonsense") from None
+
+    async def provide(self, architecture: str) -> None:
+        async with self.link.installing:
+            if (await self._run("has", architecture)).code != ABSENT:
+                return
+            try:
+                path = await asyncio.to_thread(self.bundles.base, architecture)
+            except SkyfleetError as error:
+                raise UnreachableError(f"there is no node runtime for {self.link.name}: {error}") from None
+            with path.open("rb") as file:
+                base = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            parts = [base[start : start + PART_BYTES] for start in range(0, len(base), PART_BYTES)]
+            arguments = [self.folder, current_build(), "install", architecture]
+            sent = await self.link.run(HOST_SCRIPT, arguments, [*parts, top_layer(None)], SENDING_SECONDS)
+            self._succeeded(sent, "take the node runtime")
+
+    async def _run(self, action: str, subject: str, payload: bytes = b"") -> Ran:
+        arguments = [self.folder, current_build(), action, subject]
+        return await self.link.run(self.prelude + HOST_SCRIPT, arguments, [payload])
+
+    def _succeeded(self, ran: Ran, what: str) -> Ran:
+        if ran.code:
+            why = ran.complaint or f"exit status {ran.code}"
+            raise UnreachableError(f"{self.link.name} cannot {what}: {why}")
+        return ran

@@ -1,0 +1,34 @@
+import pytest
+
+from skyfleet.providers.slurm.provider import SlurmProvider
+from skyfleet.task.resources import Resources
+from tests.contract.cluster_suite import ClusterSuite
+from tests.contract.provider_suite import ProviderSuite
+
+pytestmark = pytest.mark.usefixtures("slurm")
+
+
+class TestProvider(ProviderSuite):
+    @pytest.fixture
+    def make_provider(self, make_context, slurm):
+        # As on a replica that lacks the admin's file.
+        account = SlurmProvider.with_credentials({"config": str(slurm.config)}) | {"config": "/absent"}
+        return lambda deployment: SlurmProvider(make_context(deployment, account, "hpc"))
+
+    @pytest.fixture
+    def resources(self):
+        return Resources(cpus=1, memory=1)
+
+    @pytest.fixture
+    def settings(self):
+        return {}
+
+
+class TestClusters(ClusterSuite):
+    @pytest.fixture
+    def flags(self):
+        return ["--infra", "slurm/hpc"]
+
+    @pytest.fixture
+    def agent_state(self):
+        return "$SKYFLEET_NODE/agent"
