@@ -34,7 +34,9 @@ def path_with_engines():
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
+    """Left in TIME_WAIT, so that no other test is given it before its server has started."""
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()):
+        server.accept()[0].close()
         return server.getsockname()[1]
 
 

@@ -1,6 +1,7 @@
 """Hosts with a real sshd, each in namespaces of its own, on one bridge. Only for inside `lab-bed run`."""
 
 import os
+import re
 import shutil
 import signal
 import socket
@@ -205,7 +206,7 @@ class Host:
     def users_programs(self):
         """But for those of the connection itself."""
         listed = self.run(f"ps -o stat=,args= -u {UID} || :", as_root=True).splitlines()
-        return [line for line in listed if line[0] != "Z" and "sshd" not in line and ".host." not in line]
+        return [line for line in listed if not re.search(r'^Z|sshd|\.host\.|eval "\$script"', line)]
 
     def drop_connections(self):
         for process in self.processes():

@@ -148,6 +148,9 @@ def stalled_inside_the_provider(fleet, name, runs):
         request = launch(fleet, name, runs)
         eventually(lambda: str(path) in [file.path for file in psutil.Process(holder.pid).open_files()])
         holder.send_signal(signal.SIGSTOP)
+        # A thread that ran on for a moment could take the lock, and be frozen with it.
+        threads = [psutil.Process(thread.id) for thread in psutil.Process(holder.pid).threads()]
+        eventually(lambda: all(thread.status() == psutil.STATUS_STOPPED for thread in threads))
     superseded = fleet.log("provisioner").count("command_superseded")
     fleet.start("provisioner")
     yield request

@@ -14,7 +14,7 @@ from tests.beds.waiting import eventually
 @contextlib.contextmanager
 def unrecorded_node(fleet, deployment_id):
     provider = LocalProvider(
-        ProviderContext(deployment_id, {"folder": fleet.folder / "nodes"}, None, None, None)
+        ProviderContext(deployment_id, {"folder": fleet.folder / "nodes"}, None, None, None, "", None)
     )
     agent = agent_config(Trust.issue(uuid.uuid4()), fleet.runtime.settings)
     order = LaunchOrder(

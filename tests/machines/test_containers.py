@@ -54,7 +54,7 @@ def test_a_task_runs_in_its_image_and_down_leaves_nothing(fleet, engine, launch,
         containers.LOCAL_IMAGE,
         "--ports=8321",
         file_mounts={"/www/index.html": str(tmp_path / "page")},
-        config={"docker": {"run_options": ["-e 'OPTION=a $(b); c'", "--volume=/etc/hosts:/theirs:ro"]}},
+        config={"docker": {"run_options": ["-e 'OPTION=a $(b); c'", "-v /etc/hosts:/theirs:ro --net=host"]}},
         setup="cp /etc/which ~/from-setup",
         run='httpd -p 8321 -h /www; echo "$(cat ~/from-setup)|$FROM_IMAGE|$OPTION|$(grep -c ^127 /theirs)"',
     )

@@ -74,9 +74,23 @@ def test_a_refused_launch_says_why_and_leaves_nothing(launch, flags, complaint):
 
 
 def test_a_folder_that_the_compute_nodes_cannot_see_is_named(launch, configure):
-    configure(slurm={"workdir": "/var/tmp"})
+    for workdir, complaint in {
+        "/var/tmp": "the compute nodes must see /var/tmp",
+        "$NO_SUCH/$(id)": "NO_SUCH is not set there",
+        "scratch": "scratch is not an absolute path",
+    }.items():
+        configure(slurm={"workdir": workdir})
+        assert complaint in launch("true", expect=1).err
 
-    assert "the compute nodes must see /var/tmp" in launch("true", expect=1).err
+
+def test_a_partition_that_refuses_the_account_gives_way_to_another(fleet, slurm, launch):
+    slurm.admin("scontrol update partition=low default=no allowgroups=root")
+    try:
+        fleet.cli("check", "slurm")
+        assert "in high" in launch("echo in $SLURM_JOB_PARTITION").out
+    finally:
+        slurm.admin("scontrol update partition=low default=yes allowgroups=ALL")
+        fleet.cli("check", "slurm")
 
 
 def test_a_queued_launch_shows_slurm_s_reason_and_starts_when_it_can(fleet, slurm, launch, name):
@@ -88,6 +102,10 @@ def test_a_queued_launch_shows_slurm_s_reason_and_starts_when_it_can(fleet, slur
         "launch", "-y", "-c", name, "--infra", "slurm", "--gpus", "H100", "echo ran"
     ) as waiting:
         fleet.await_status(name, "INIT", "is pending: Resources")
+        slurm.login.crash()
+        assert any(b"Waiting: hpc" in line for line in waiting.stderr)
+        time.sleep(15)  # longer than a step's tries last here
+        slurm.login.boot()
         slurm.admin("scancel -u root")
         assert b"ran" in waiting.communicate(timeout=60)[0]
 

@@ -148,3 +148,22 @@ def test_jobs_that_outlive_their_warden_do_not_keep_the_gpus(fleet, pool, hosts,
 
     fleet.await_status(name, "STOPPED", "its processes were killed")
     assert hosts[0].users_programs() == []
+
+
+def test_a_runtime_that_a_cleaner_has_eaten_into_is_sent_again(fleet, pool, hosts, name):
+    hosts[0].run("rm -r ~/.skyfleet-node/runtimes/*/*/lib/*/site-packages/skyfleet_proto")
+    hosts[1].run(
+        "cd ~/.skyfleet-node/runtimes/*/*; rm -r lib/*/site-packages/grpc; touch -d yesterday .count"
+    )
+
+    assert launch(fleet, pool, name, "--num-nodes", 2, "echo mended$?").out.count("mended0") == 2
+
+
+def test_a_broken_driver_is_a_shortage_with_its_reason(fleet, lab, make_pool, name):
+    host = lab.host(gpus=1).boot()
+    pool = make_pool(host)
+    host.install("nvidia-smi", "#!/bin/sh\necho Driver/library version mismatch; exit 18\n")
+
+    assert "version mismatch" in fleet.cli("gpus", "list", "--infra", pool).out
+    refusal = launch(fleet, pool, name, "--gpus", "H100", expect=1).err
+    assert "No capacity" in refusal and "version mismatch" in refusal

@@ -35,8 +35,8 @@ def pool(make_pool, hosts):
 
 def test_a_pool_s_life_from_the_file_to_nothing_left(fleet, lab, make_pool, name, tmp_path):
     live, dead = lab.host(gpus=2), lab.host()
-    (live.home / ".bashrc").write_text("echo welcome to the lab\n")
-    (live.home / ".profile").write_text("export FROM_PROFILE=cuda\n")
+    (live.home / ".bashrc").write_text("echo welcome; [[ $- == *i* ]] || return; export FROM_PROFILE=cuda\n")
+    (live.home / ".profile").write_text(". ~/.bashrc\n")
     live.boot()
 
     pool = make_pool(live, dead, password="for sudo", expect=1)
@@ -54,6 +54,8 @@ def test_a_pool_s_life_from_the_file_to_nothing_left(fleet, lab, make_pool, name
     script = "id -un; echo $FROM_PROFILE; mkdir -m 500 ~/locked; setsid env -i sleep 600 >/dev/null 2>&1 &"
     assert re.search(r"tester\n.*cuda\n", fleet.cli("launch", "-y", "-c", name, "--infra", pool, script).out)
     assert f"have clusters: {name}" in fleet.cli("ssh", "down", "--infra", pool, expect=1).err
+    make_pool(live, dead, name=pool[4:], user="another", expect=1)
+    assert f"have clusters: {name}" in make_pool.ran.err
     assert "sleep 600" in str(live.users_programs())
     fleet.cli("down", "-y", name)
     assert (live.users_programs(), live.node_folders()) == ([], [])
@@ -169,7 +171,7 @@ def test_the_admin_s_config_leads_through_a_jump_host_and_a_slow_proxy(fleet, la
           HostName {bastion.address}
         Host proxied
           HostName {proxied.address}
-          ProxyCommand /usr/bin/python3 {lab.folder}/proxy.py %h %p
+          ProxyCommand /usr/bin/python3 $HOME/proxy.py %h %p 2>/dev/null
         Host inner bastion proxied
           User {bed.USER}
           IdentityFile {lab.key}
@@ -219,7 +221,7 @@ def test_a_workspace_without_the_admin_s_config_gets_none_of_the_server_s_keys(
 
 def test_a_home_on_a_network_file_system_is_left_alone(fleet, lab, make_pool, name):
     host = lab.host()
-    host.install("stat", "#!/bin/sh\necho nfs\n")
+    host.install("stat", "#!/bin/sh\ncase $4 in /home*) echo nfs ;; *) echo xfs ;; esac\n")
 
     ran = fleet.cli(
         "launch", "-y", "-c", name, "--infra", make_pool(host.boot()), "echo $HOME $SKYFLEET_LOGIN_HOME"
@@ -227,6 +229,9 @@ def test_a_home_on_a_network_file_system_is_left_alone(fleet, lab, make_pool, na
 
     assert re.search(rf"/var/tmp/skyfleet-{bed.UID}/\S+ /home/tester\n", ran.out)
     assert not list(host.home.iterdir())
+    insisting = make_pool(host, folder="/home/$USER")
+    refused = fleet.cli("launch", "-y", "--infra", insisting, "true", expect=1)
+    assert f"/home/tester/skyfleet-{bed.UID} is on a network file system" in refused.err
 
 
 def test_an_sshd_that_forwards_nothing_is_named_as_the_cause(fleet, lab, make_pool, name):

@@ -208,6 +208,7 @@ def test_config_layers_reach_the_provider_and_a_client_cannot_set_the_admins(fle
         "ssh_proxy_command": "the admins",
         "vpc_name": "task",
         "subnet_names": ["flag"],
+        "docker": {},
     }
     assert "config.yaml:3: gcp.ssh_proxy_command: is the server's admin's to set" in ran.err
     assert "--config: allowed_clouds: is the server's admin's to set" in ran.err

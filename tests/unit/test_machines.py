@@ -1,5 +1,6 @@
 """The pure parts of SSH pools and Slurm."""
 
+import dataclasses
 import uuid
 from collections import Counter
 
@@ -10,9 +11,10 @@ from hypothesis import strategies as st
 from skyfleet.client.pool_file import read_pools
 from skyfleet.errors import InvalidError, TransientError
 from skyfleet.providers import sizing
-from skyfleet.providers.errors import DeniedError, QuotaExceededError
+from skyfleet.providers.errors import DeniedError, DeniedHereError, QuotaExceededError
 from skyfleet.providers.gpu_names import Gpu
 from skyfleet.providers.protocol import LaunchOrder
+from skyfleet.providers.remote import orders
 from skyfleet.providers.remote.logins import SshConfig
 from skyfleet.providers.slurm import inventory, jobs, submitting
 from skyfleet.providers.slurm.settings import Settings
@@ -41,7 +43,7 @@ LoginArch=x86_64
 
 
 def order(accelerators=None, **offer):
-    offer = PLACE.model_copy(update={"cpus": 2, "memory": 4, "accelerators": accelerators or {}, **offer})
+    offer = PLACE.model_copy(update={"cpus": 2, "memory": 0, "accelerators": accelerators or {}, **offer})
     return LaunchOrder(uuid.uuid4(), ATTEMPT, offer, 2, None, Resources(), {})
 
 
@@ -77,6 +79,28 @@ def test_an_accelerator_is_asked_for_as_the_cluster_knows_it(name, asked):
     )
 
 
+def test_neither_a_slice_nor_a_type_whose_nodes_are_too_small_is_asked_for():
+    kinds = ["a100_3g.20gb:8"] * 3 + ["a100_pcie:2"] * 2 + ["a100_sxm4:8"]
+    lines = [f"NodeName=n{n} CPUTot=8 RealMemory=9000 Gres=gpu:{kind}" for n, kind in enumerate(kinds)]
+    nodes = inventory.parse("\n".join(lines), {}).nodes
+
+    assert nodes[0].machine.kinds == {"A100-3G.20GB": 8}
+    assert "--gres=gpu:a100_sxm4:4" in submitting.sbatch_arguments(order({"A100": 4}), Settings.of({}), nodes)
+
+
+def test_run_options_lose_what_a_node_has_anyway_and_cannot_take_more():
+    def passed_on(options, gpus=None):
+        image, settings = Resources(image_id="docker:a"), {"docker": {"run_options": options}}
+        launch = dataclasses.replace(order(gpus), resources=image, settings=settings)
+        return list(orders.node_order(DEPLOYMENT, launch).container.run_options)
+
+    assert passed_on(["--net host -e A=1", "--gpus all", "--network=host"], {"H100": 1}) == ["-e", "A=1"]
+    with pytest.raises(DeniedError, match="can only be host"):
+        passed_on("--network bridge")
+    with pytest.raises(DeniedError, match="accelerators"):
+        passed_on("--gpus=all")
+
+
 def test_the_user_s_options_yield_only_to_ours():
     options = {"mem_per_cpu": "1G", "hold": False, "wra": "id", "nodes": 9, "qos": "low", "time": 30}
     section = {"sbatch_options": options, "partition_configs": {"gpu": {"quota": {"queue": "high"}}}}
@@ -109,11 +133,13 @@ def test_pyxis_gets_an_image_in_enroot_s_spelling(image, spelled):
             "sbatch: error: QOSMaxSubmitJobPerUserLimit\nsbatch: error: Batch job submission",
             QuotaExceededError,
         ),
-        ("sbatch: error: Batch job submission failed: Invalid qos specification", DeniedError),
+        ("sbatch: error: Batch job submission failed: Invalid qos specification", DeniedHereError),
+        ("sbatch: unrecognized option '--no-such'", DeniedError),
     ],
 )
 def test_a_refusal_is_named_for_the_next_move(said, kind):
-    assert type(submitting.error_for(said, "hpc")) is kind
+    assert type(submitting.error_for(said, "hpc", of_a_submission=True)) is kind
+    assert type(submitting.error_for(said, "hpc", of_a_submission=False)) is TransientError
 
 
 @pytest.mark.parametrize(
@@ -224,3 +250,13 @@ def test_an_ssh_config_s_jumps_are_followed_and_a_circle_is_refused(tmp_path):
     assert (config.login("a").path, config.login("a").via.via.user) == ("x:2200>::1:22>a.lab:22", "me")
     with pytest.raises(DeniedError, match="circle"):
         config.login("c")
+
+
+def test_a_host_s_name_cannot_reach_the_proxy_s_shell_as_code(tmp_path):
+    (tmp_path / "config").write_text("ProxyCommand $HOME/proxy %h %p 2>/dev/null\n")
+    config = SshConfig(tmp_path / "config")
+
+    assert config.login("box").proxy_command == "$HOME/proxy box 22 2>/dev/null"
+    for name in ("a;id", "$(id)", "`id`", "a b", "a|id", "a\nid"):
+        with pytest.raises(DeniedError):
+            config.login(name)

@@ -95,9 +95,11 @@ class Docker:
         else:
             # CUDA images ask for every GPU, and get them where NVIDIA's runtime is the default.
             devices = [f'--gpus="device={",".join(gpus)}"' if gpus else "--env=NVIDIA_VISIBLE_DEVICES=void"]
+        # Podman refuses a size for memory that is the host's.
+        shares_memory = any(word.startswith("--ipc") for word in self._order.container.run_options)
         return [
             *("--network=host", "--log-driver=none", "--security-opt=label=disable"),
-            f"--shm-size={os.sysconf('SC_PHYS_PAGES') * os.sysconf('SC_PAGE_SIZE')}",
+            *[f"--shm-size={os.sysconf('SC_PHYS_PAGES') * os.sysconf('SC_PAGE_SIZE')}"] * (not shares_memory),
             *(f"--volume={runtimes}:{runtimes}:ro", f"--volume={self._box}:{self._box}"),
             f"--env={NODE_VARIABLE}={self._box}",
             *devices,

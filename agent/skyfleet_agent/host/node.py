@@ -19,7 +19,7 @@ from skyfleet_proto.conventions import NODE_VARIABLE
 from skyfleet_proto.host_pb2 import NodeOrder, NodeStatus
 
 NODES = places.ROOT / "nodes"
-KILL_SECONDS = 10
+KILL_SECONDS, SWEEP_SECONDS = 10, 1
 LIVE = (NodeStatus.STARTING, NodeStatus.RUNNING)
 
 
@@ -88,13 +88,17 @@ class PoolNode:
         status = warden.read_status(self.mailbox)
         if not is_running and status.phase in LIVE:
             restarted = status.host_boot_id != host_boot_id()
-            return self.stop("its host was restarted" if restarted else "its processes were killed")
+            why = "its host was restarted" if restarted else "its processes were killed"
+            try:
+                return self.stop(why, SWEEP_SECONDS)
+            except OSError as error:  # stuck in a driver, so the node still holds its GPUs
+                status.detail = f"{why}, and {error}"
         return status
 
-    def stop(self, why: str) -> NodeStatus:
+    def stop(self, why: str, seconds: float = KILL_SECONDS) -> NodeStatus:
         if self._container:  # first, since Podman hears of its end from one of the node's processes
             self._container.stop()
-        self._kill_processes()
+        self._kill_processes(seconds)
         status = warden.read_status(self.mailbox)
         status.phase, status.detail = NodeStatus.STOPPED, why
         warden.write_status(self.mailbox, status)
@@ -123,11 +127,11 @@ class PoolNode:
                 return True
         return False
 
-    def _kill_processes(self) -> None:
+    def _kill_processes(self, seconds: float) -> None:
         """They are frozen first, so that none sees another end or escapes by being orphaned."""
         import psutil  # noqa: PLC0415 - most requests kill nothing
 
-        deadline = time.monotonic() + KILL_SECONDS
+        deadline = time.monotonic() + seconds
         while True:
             everyone = list(psutil.process_iter(["environ", "ppid", "status", "uids"]))
             living = [each for each in everyone if each.info["status"] != psutil.STATUS_ZOMBIE]

@@ -14,6 +14,15 @@ BUILD = RUNTIME.name
 ROOT = RUNTIME.parent.parent.parent
 
 TAIL_BYTES = 2000
+# As `stat -f` calls them. SQLite's locks and shared memory cannot be trusted there.
+_OVER_A_NETWORK = ("nfs", "lustre", "gpfs", "ceph", "fhgfs", "beegfs", "panfs", "cifs", "smb", "afs")
+
+
+def is_on_a_network(folder: Path | str) -> bool:
+    with contextlib.suppress(OSError):
+        kind = subprocess.run(["stat", "-f", "-c", "%T", folder], capture_output=True, text=True).stdout
+        return kind.startswith(_OVER_A_NETWORK)
+    return False
 
 
 def publish(path: Path, content: bytes, mode: int = 0o600) -> None:

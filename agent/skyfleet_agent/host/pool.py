@@ -41,13 +41,18 @@ def answer(request: HostRequest) -> HostView:
             listed.order.ClearField("container")
         view.free_bytes = shutil.disk_usage(places.ROOT).free
         if request.action == HostRequest.UNINSTALL and not view.nodes:
-            places.delete(places.ROOT)
+            if any(places.ROOT.glob("allocations/*/*/order.pb")):
+                view.refusal = "Slurm jobs use it"
+            else:
+                places.delete(places.ROOT)
     return view
 
 
 def _act(request: HostRequest, node: PoolNode | None, view: HostView) -> None:
     if node is None:
         if request.action == HostRequest.CREATE:
+            if places.is_on_a_network(places.ROOT):
+                raise RefusalError(f"{places.ROOT} is on a network file system; give the pool another folder")
             _require_room(request.node, view)
             PoolNode(request.node).create()
     elif request.action == HostRequest.START and node.status().phase not in LIVE:

@@ -5,6 +5,7 @@ Each allocation has a folder here that the compute nodes share: its order, its n
 
 import contextlib
 import os
+import re
 import subprocess
 import sys
 import time
@@ -76,7 +77,9 @@ def _for_pyxis(request: LoginRequest, folder: Path) -> list[str]:
         hosts += ["authn.nvidia.com"] * (hosts == ["nvcr.io"])
         entries = [f"machine {host} login {login.username} password {password}\n" for host in hosts]
         places.publish(folder / ".credentials", "".join(entries).encode())
-    mounts = dict.fromkeys([places.ROOT, Path.home(), request.tmpdir or "/tmp"])
+    # A variable in the folder's path has its value only on the compute node.
+    tmpdir = re.sub(r"/?[^/]*\$.*", "", request.tmpdir)
+    mounts = dict.fromkeys([places.ROOT, Path.home(), tmpdir or "/tmp"])
     return [f"--container-mounts={','.join(f'{path}:{path}' for path in mounts)}"]
 
 

@@ -11,6 +11,7 @@ from skyfleet_proto.host_pb2 import LoginRequest, NodeStatus
 
 # The rest describe this one step. PyTorch Lightning and MPI would take a job for a task of it.
 _OF_THE_ALLOCATION = ("SLURM_JOB_", "SLURM_JOBID", "SLURM_CONF", "SLURM_CLUSTER_NAME", "SLURMD_NODENAME")
+_USUAL_TMPDIRS = ("$SLURM_TMPDIR", "$TMPDIR", "/tmp", "/var/tmp")
 
 
 def run(folder: Path) -> bool:
@@ -23,9 +24,13 @@ def run(folder: Path) -> bool:
         ip=network.own_address(), gpus=granted.split(",")[: len(order.gpus)] if granted else []
     )
     mailbox = folder / str(order.index)
+    tmpdir = _on_the_nodes_own_disk(request.tmpdir)
     if len(status.gpus) < len(order.gpus):
-        status.phase = NodeStatus.FAILED
         status.detail = "Slurm does not say which GPUs are the job's; gres.conf must give their files"
+    elif not tmpdir:
+        status.detail = "it has nowhere to write on a disk of its own; slurm.tmpdir must name such a folder"
+    if status.detail:
+        status.phase = NodeStatus.FAILED
         warden.write_status(mailbox, status)
         return False
     order.agent.home = str(folder / "homes" / str(order.index))
@@ -37,8 +42,6 @@ def run(folder: Path) -> bool:
         for name, value in inherited.items()
         if name.startswith(_OF_THE_ALLOCATION) or not name.startswith(("SLURM", "SRUN_", "PMI"))
     }
-    # The agent's SQLite file and FIFOs stay off the shared file system.
-    tmpdir = os.path.expandvars(request.tmpdir) or os.environ.get("SLURM_TMPDIR") or None
     scratch = Path(tempfile.mkdtemp(prefix="skyfleet-", dir=tmpdir))
     try:
         in_apptainer = order.HasField("container") and not request.uses_pyxis
@@ -46,6 +49,14 @@ def run(folder: Path) -> bool:
         return warden.Warden(order, scratch / "box", mailbox, status, environment, container).run()
     finally:
         places.delete(scratch)
+
+
+def _on_the_nodes_own_disk(named: str) -> str | None:
+    """The agent's SQLite file and FIFOs stay off the shared file system."""
+    for folder in map(os.path.expandvars, [named] if named else _USUAL_TMPDIRS):
+        if os.access(folder, os.W_OK) and not places.is_on_a_network(folder):
+            return folder
+    return None
 
 
 if __name__ == "__main__":

@@ -22,20 +22,28 @@ from skyfleet_proto.host_pb2 import NodeOrder, NodeStatus
 MAIL_SECONDS, STARTING_SECONDS = 1, 0.01
 PROFILE_SECONDS, LAST_KILL_SECONDS = 20, 5
 # They describe the connection that started the node, which the node outlives.
-_NOT_FOR_JOBS = ("SSH_", "XDG_RUNTIME_DIR", "XDG_SESSION_", "DBUS_SESSION_", "SHLVL", "OLDPWD")
+_NOT_FOR_JOBS = ("SSH_", "XDG_RUNTIME_DIR", "XDG_SESSION_", "DBUS_SESSION_", "SHLVL", "OLDPWD", "PS1")
 
 
 def login_environment() -> dict[str, str]:
-    """What the account's profile sets up, such as CUDA's paths and `module`."""
-    found = dict(os.environ)
-    with contextlib.suppress(OSError, subprocess.SubprocessError):
-        command = ["bash", "-l", "-c", r"printf '\0'; exec env -0"]
-        said = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=PROFILE_SECONDS)
-        found |= dict(
-            os.fsdecode(pair).split("=", 1) for pair in said.stdout.split(b"\0")[1:] if b"=" in pair
-        )
+    """What the account's profile sets up, such as CUDA's paths, conda and `module`."""
+    # A stock ~/.bashrc does nothing unless it is interactive, and some then start another shell.
+    found = dict(os.environ) | (_exported_by_bash("-lic") or _exported_by_bash("-lc"))
     kept = {name: value for name, value in found.items() if not name.startswith(_NOT_FOR_JOBS)}
     return kept | {"SKYFLEET_LOGIN_HOME": str(Path.home())}
+
+
+def _exported_by_bash(flags: str) -> dict[str, str]:
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        said = subprocess.run(
+            ["bash", flags, r"printf '\0'; exec env -0"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=PROFILE_SECONDS,
+            start_new_session=True,
+        )
+        return dict(os.fsdecode(pair).split("=", 1) for pair in said.stdout.split(b"\0")[1:] if b"=" in pair)
+    return {}
 
 
 def read_status(mailbox: Path) -> NodeStatus:
@@ -69,8 +77,11 @@ class Warden:
         signal.signal(signal.SIGINT, signal.default_int_handler)
         try:
             code = self._watch(self._start())
-        except (ContainerError, OSError, KeyboardInterrupt) as error:
-            self._end(NodeStatus.FAILED, str(error) or "it was ended as it started")
+        except KeyboardInterrupt:
+            self._end(NodeStatus.STOPPED, "it was ended as it started")
+            return False
+        except (ContainerError, OSError) as error:
+            self._end(NodeStatus.FAILED, str(error))
             return False
         if self._status.phase == NodeStatus.STARTING:
             said = places.last_line(places.tail_of(self._box / "init.log")) or f"it exited with {code}"
@@ -109,7 +120,6 @@ class Warden:
         os.set_blocking(signals_in, False)
         signal.set_wakeup_fd(signals_in, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        signal.signal(signal.SIGTERM, lambda *_: os.kill(init.pid, signal.SIGTERM))
         while True:
             while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
                 if reaped[0] == init.pid:
@@ -119,6 +129,7 @@ class Warden:
                 with contextlib.suppress(OSError):
                     self._read_mail(init.pid)
             elif network.is_listening(self._status.ip, self._status.port):
+                signal.signal(signal.SIGTERM, lambda *_: os.kill(init.pid, signal.SIGTERM))
                 self._status.phase = NodeStatus.RUNNING
                 self._say("")
             pause = MAIL_SECONDS if self._status.phase == NodeStatus.RUNNING else STARTING_SECONDS
@@ -149,6 +160,7 @@ class Warden:
         write_status(self._mailbox, self._status)
 
     def _end(self, phase: "NodeStatus.Phase.ValueType", detail: str) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
         if self._container:
             self._container.stop()
         deadline = time.monotonic() + LAST_KILL_SECONDS

@@ -8,7 +8,7 @@ from skyfleet.lifecycle.status import Activity, Status, derive_status, details
 from skyfleet.nodes.channels import agent_config
 from skyfleet.platform.trust import Trust
 from skyfleet.platform.workflow import Again, BackTo, Outcome, Work
-from skyfleet.providers.errors import OutOfCapacityError
+from skyfleet.providers.errors import DeniedHereError, OutOfCapacityError
 from skyfleet.providers.protocol import LaunchOrder, RegistryLogin
 from skyfleet.schemas.clusters import ClusterStatus
 from skyfleet.schemas.requests import LaunchRequest
@@ -68,7 +68,14 @@ def _launch_nodes(work: Work) -> Outcome:
         nodes = binding.provider(work).launch(order)
     except OutOfCapacityError as error:
         return placing.move_on(work, order.offer, error)
+    except DeniedHereError as error:
+        if not placing.has_another_place(work, order.offer):
+            raise
+        return placing.move_on(work, order.offer, OutOfCapacityError(str(error)))
     except TransientError as error:
+        if any(node.awaits_capacity for node in work.cluster.nodes):  # it keeps its place in the queue
+            work.say(f"Waiting: {error}")
+            return Again(LONGEST_BOOT_CHECK_SECONDS)
         # Whatever the provider may have made without telling us is left to the reaper.
         is_deaf = work.command.errors >= UNANSWERED_TRIES and not work.cluster.nodes
         if is_deaf and placing.has_another_place(work, order.offer):

@@ -72,17 +72,20 @@ class Line:
 
     async def _hold(self) -> None:
         structlog.contextvars.bind_contextvars(cluster_id=str(self._ledger.cluster_id))
+        failures = 0
         while True:
             try:
                 async with contextlib.AsyncExitStack() as stack:
                     briefing, opened = await self._connect(stack)
+                    failures = failures + 1 if isinstance(opened, AgentReport) else 0
                     if isinstance(opened, AgentReport):
                         await asyncio.to_thread(self._ledger.record_report, opened)
                     else:
                         await self._use(opened, briefing)
-                # Unreachable is not dead: only the provider can say.
-                await self._lookout.ask_and_wait(briefing.scope, briefing.head.attempt_id)
-                await asyncio.sleep(0.1)
+                # Unreachable is not dead: only the provider can say. It is asked ever more rarely.
+                if is_time_to_ask := failures.bit_count() <= 1:
+                    await self._lookout.ask_and_wait(briefing.scope, briefing.head.attempt_id)
+                await asyncio.sleep(0.1 if is_time_to_ask else 0.3)
             except LineLostError:
                 return
             except Exception:

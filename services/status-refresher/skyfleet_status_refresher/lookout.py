@@ -47,6 +47,7 @@ class Lookout:
         self._threads = ThreadPoolExecutor(runtime.settings.worker_threads)
         self._watches: dict[Scope, asyncio.Task[None]] = {}
         self._factors: dict[Scope, int] = {}
+        self._rationed: set[Scope] = set()
         self._surveys: dict[Scope, asyncio.Task[None]] = {}
         self._wanted: dict[Scope, _Wanted] = {}
         self._askers: Counter[Scope] = Counter()
@@ -57,6 +58,7 @@ class Lookout:
         for scope in self._watches.keys() - set(scopes):
             self._watches.pop(scope).cancel()
             self._surveyed_at.pop(scope, None)
+            self._rationed.discard(scope)
             self._factors.pop(scope, None)
         for scope in scopes:
             if scope not in self._watches:
@@ -82,7 +84,8 @@ class Lookout:
 
     async def _survey_while_wanted(self, scope: Scope) -> None:
         while wanted := self._wanted.pop(scope, None):
-            singly = None not in wanted.attempts and len(wanted.attempts) <= ASKED_SINGLY
+            most = 1 if scope in self._rationed else ASKED_SINGLY
+            singly = None not in wanted.attempts and len(wanted.attempts) <= most
             try:
                 for attempt_id in wanted.attempts if singly else [None]:
                     await asyncio.wrap_future(
@@ -97,8 +100,10 @@ class Lookout:
         while True:
             try:
                 provider = await asyncio.to_thread(provider_of, self._runtime, scope)
+                if isinstance(provider, Rationed):
+                    self._rationed.add(scope)
+                    self._factors[scope] = provider.listing_factor
                 if not isinstance(provider, Watchable):
-                    self._factors[scope] = provider.listing_factor if isinstance(provider, Rationed) else 1
                     return
                 async for node in provider.changes():
                     self._factors[scope] = WATCHED_FACTOR

@@ -3,7 +3,8 @@
 #   FOLDER BUILD call-any MODULE   the same, with an earlier build if this one is absent
 #   FOLDER BUILD install ARCH      reads the bundle from standard input
 #   FOLDER BUILD has ARCH
-# FOLDER is a path, or empty for the home if that is on the machine's own disk and /var/tmp if not.
+# FOLDER is a path, which may hold $VARIABLES, or empty for the home if that is on the machine's own disk and
+# /var/tmp if not.
 # Exit status 75 means that the runtime is absent, and standard output has the architecture.
 set -e
 folder=$1 build=$2 action=$3
@@ -18,7 +19,15 @@ if [[ -z $folder ]]; then
     *) folder=/var/tmp ;;
   esac
 fi
-root=${folder/#\~/$HOME}/skyfleet-$UID
+root= rest=${folder/#\~/$HOME}
+while [[ $rest =~ ^([^$]*)\$\{?([A-Za-z_][A-Za-z0-9_]*)\}?(.*)$ ]]; do
+  name=${BASH_REMATCH[2]}
+  value=$(printenv "$name" || bash -lc 'echo; printenv "$0"' "$name" </dev/null 2>/dev/null | tail -n 1)
+  [[ $value ]] || fail "$name is not set there, and $folder needs it"
+  root+=${BASH_REMATCH[1]}$value rest=${BASH_REMATCH[3]}
+done
+root+=$rest/skyfleet-$UID
+[[ $root == /* ]] || fail "$folder is not an absolute path"
 [[ $folder != '~' ]] || root=$HOME/.skyfleet-node
 [[ ! -e $root || -O $root ]] || fail "$root belongs to someone else"
 
@@ -30,11 +39,25 @@ if [[ $action == call-any && ! -e $runtimes/$build ]]; then
     [[ -e $runtimes/$build && $runtimes/$build -nt $earlier ]] || build=${earlier##*/}
   done
 fi
+runtime=$runtimes/$build
+
+# Sites purge old files from /var/tmp and from scratch.
+count_files() { find "$1" -name __pycache__ -prune -o ! -type d ! -name .count -print | wc -l; }
+drop_if_damaged() {
+  if [[ $(count_files "$runtime") -ge $(cat "$runtime/.count" 2>/dev/null || echo 999999) ]]; then
+    touch "$runtime/.count"
+  else
+    mv -T "$runtime" "$runtimes/.damaged-$$" && rm -rf "$runtimes/.damaged-$$"
+  fi 2>/dev/null || :
+}
+require_runtime() { [[ -e $runtime ]] || { echo "$architecture" && exit 75; }; }
 
 if [[ $action != install ]]; then
-  [[ -e $runtimes/$build ]] || { echo "$architecture" && exit 75; }
-  [[ $action == has ]] || exec "$runtimes/$build/bin/skyfleet-agent" -I -m "$4"
-  exit
+  require_runtime
+  [[ $action == call-any || $(find "$runtime/.count" -mmin -60 2>/dev/null) ]] || drop_if_damaged
+  require_runtime
+  [[ $action == has ]] || "$runtime/bin/skyfleet-agent" -I -m "$4" || { drop_if_damaged && require_runtime && exit 1; }
+  exit 0
 fi
 
 [[ $(uname -s) == Linux ]] || fail "it runs $(uname -s), and a node must run Linux"
@@ -50,4 +73,5 @@ if [[ $architecture == "$(uname -m)" ]]; then
   problem=$("$staged/bin/skyfleet-agent" -I -m compileall -q "$staged"/lib/*/site-packages/skyfleet_* 2>&1) ||
     fail "the agent's Python, which needs glibc 2.17 or later, does not start: ${problem#*"$staged/"}"
 fi
-mv -T "$staged" "$runtimes/$build" 2>/dev/null || [[ -e $runtimes/$build ]]
+count_files "$staged" >"$staged/.count"
+mv -T "$staged" "$runtime" 2>/dev/null || [[ -e $runtime ]]

@@ -8,7 +8,7 @@ from sqlalchemy import bindparam, delete, select
 from sqlalchemy.dialects.postgresql import insert
 
 from skyfleet.platform.runtime import Runtime
-from skyfleet.store.tables import ProviderRecord
+from skyfleet.store.tables import Account, ProviderRecord
 
 _UNDER = select(ProviderRecord.key, ProviderRecord.sealed_value).where(
     ProviderRecord.account_id == bindparam("account"),
@@ -30,9 +30,13 @@ class AccountRecords:
 
     def add(self, key: str, value: Any, scope: str | None) -> Any:
         sealed = self._runtime.sealer.seal(value)
+        tenancy = {
+            column.key: select(column).where(Account.id == self.account_id).scalar_subquery()
+            for column in (Account.workspace_id, Account.owner_id)
+        }
         statement = (
             insert(ProviderRecord)
-            .values(account_id=self.account_id, key=key, sealed_value=sealed, scope=scope)
+            .values(account_id=self.account_id, key=key, sealed_value=sealed, scope=scope, **tenancy)
             .on_conflict_do_update(index_elements=["account_id", "key"], set_={"key": key})
             .returning(ProviderRecord.sealed_value)
         )

@@ -22,6 +22,10 @@ class DeniedError(SkyfleetError):
         self.remedy = remedy
 
 
+class DeniedHereError(DeniedError):
+    """Another zone may allow it. If there is none, only a person can mend this."""
+
+
 class UnreachableError(TransientError):
     """A machine cannot be asked, and this says why."""
 

@@ -38,8 +38,9 @@ def gpu_names(product: str, memory_mib: int = 0) -> tuple[str, ...]:
         # Catalogs have both RTXA6000 and A6000.
         return (joined, joined[3:]) if re.match(r"RTXA\d", joined) else (_BY_LETTERS.get(joined, joined),)
     model = _BY_LETTERS.get(words[0], words[0])
-    if "MIG" in words:  # a slice is no answer to a request for the whole
-        return ("-".join([model, *words[words.index("MIG") :]]),)
+    for at, word in enumerate(words):
+        if re.match(r"MIG$|\dG\.\d+GB", word):  # a slice is no answer to a request for the whole
+            return ("-".join([model, *words[at:]]),)
     stated = [int(word[:-2]) for word in words if re.fullmatch(r"\d{1,4}GB", word)]
     if model in _LARGER and max([memory_mib / 1024, *stated]) > _LARGER[model][0]:
         return _LARGER[model][1], model

@@ -49,6 +49,9 @@ async def dial(
     agent = None if login.agent_socket is None else login.agent_socket or os.environ.get("SSH_AUTH_SOCK")
     seconds = login.connect_seconds or (PROXIED_SECONDS if login.proxy_command or tunnel else DIRECT_SECONDS)
 
+    # asyncssh hangs up when the proxy's stderr closes, as it would with 2>/dev/null.
+    proxy = ["/bin/sh", "-c", f"exec 9>&2; exec {login.proxy_command}"] if login.proxy_command else None
+
     class Client(asyncssh.SSHClient):
         def validate_host_public_key(self, host: str, addr: str, port: int, key: asyncssh.SSHKey) -> bool:
             return not (trusted or authorities)
@@ -63,7 +66,7 @@ async def dial(
                 config=None,
                 username=login.user,
                 tunnel=tunnel,
-                proxy_command=None if tunnel else login.proxy_command or None,
+                proxy_command=None if tunnel else proxy,
                 client_factory=Client,
                 known_hosts=(trusted, authorities, revoked),
                 host_key_alias=login.key_alias,
@@ -123,7 +126,7 @@ def _explained(
         mend = "mend the server's known_hosts and " * is_known + f"run 'skyfleet ssh forget-key {login.name}'"
         return UnreachableError(f"the host key of {login.name} has changed; if that is expected, {mend}")
     if isinstance(error, asyncssh.PermissionDenied):
-        lack = ", for whom there is no key without a passphrase" * (not has_keys)
+        lack = " by key alone" if has_keys else ", for whom there is no key without a passphrase"
         return LoginRefusedError(f"{login.name} refuses the login of {login.user}{lack}")
     if isinstance(error, TimeoutError):
         why = f"no answer in {seconds} s"

@@ -28,7 +28,7 @@ class Login(BaseModel, frozen=True):
     via: "Login | None" = None
 
     # The rest come only from the admin's SSH config, since they use the server's own machine.
-    proxy_command: tuple[str, ...] = ()
+    proxy_command: str | None = None
     connect_seconds: int | None = None
     # Empty for the one in the server's environment.
     agent_socket: str | None = None
@@ -40,6 +40,13 @@ class Login(BaseModel, frozen=True):
         """The same address can be different machines behind different jump hosts."""
         own = f"{self.key_alias or self.host}:{self.port}"
         return f"{self.via.path}>{own}" if self.via else own
+
+
+class _Options(SSHClientConfig):
+    """Leaves ProxyCommand to a shell, as ssh does. asyncssh then refuses a name that the shell would run."""
+
+    _shell_expand = SSHClientConfig._shell_expand | {"ProxyCommand"}
+    _handlers = SSHClientConfig._handlers | {"proxycommand": ("ProxyCommand", SSHClientConfig._set_string)}
 
 
 class SshConfig:
@@ -84,7 +91,7 @@ class SshConfig:
                 [*options.get("CertificateFile", ()), *(f"{f}-cert.pub" for f in key_files)]
             ),
             via=via,
-            proxy_command=tuple(map(_expanded, options.get("ProxyCommand") or ())),
+            proxy_command=options.get("ProxyCommand"),
             connect_seconds=options.get("ConnectTimeout"),
             agent_socket=agent and _expanded(agent.replace("SSH_AUTH_SOCK", "")),
             known_hosts_files=tuple(
@@ -96,7 +103,7 @@ class SshConfig:
     def _options(self, name: str, user: str | None = None, port: int | None = None) -> SSHClientConfig:
         paths = [self._path] * bool(self._text())
         try:
-            loaded = SSHClientConfig.load(
+            loaded = _Options.load(
                 None, paths, False, False, True, getpass.getuser(), user or (), name, port or ()
             )
         except (ValueError, OSError) as error:

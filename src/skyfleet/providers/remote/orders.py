@@ -52,13 +52,29 @@ def endpoints(head: Node, ports: Sequence[int]) -> Endpoints:
 def _container(order: LaunchOrder) -> Container | None:
     if (image := images.image_of(order)) is None:
         return None
-    written = as_list(order.settings.get("docker", {}).get("run_options") or [])
-    try:
-        options = [word for option in written for word in shlex.split(str(option))]
-    except ValueError as error:
-        raise DeniedError(f"docker.run_options cannot be split into words: {str(error).lower()}.") from None
-    container = Container(image=image, run_options=options)
+    container = Container(image=image, run_options=_run_options(order))
     if login := order.login:
         container.login.server = images.registry_of(image) or ""
         container.login.username, container.login.password = login.username, login.password
     return container
+
+
+def _run_options(order: LaunchOrder) -> list[str]:
+    """Without those that ask for what a node has anyway, which an engine refuses to hear twice."""
+    written = as_list(order.settings.get("docker", {}).get("run_options") or [])
+    try:
+        words = iter([word for option in written for word in shlex.split(str(option))])
+    except ValueError as error:
+        raise DeniedError(f"docker.run_options cannot be split into words: {str(error).lower()}.") from None
+    kept = []
+    for word in words:
+        flag, _, value = word.partition("=")
+        if flag not in ("--gpus", "--net", "--network"):
+            kept.append(word)
+        elif (value or next(words, "")) != "host" and flag != "--gpus":
+            raise DeniedError(f"docker.run_options: {flag} can only be host, where the agent is reached.")
+        elif flag == "--gpus" and not order.offer.accelerators:
+            raise DeniedError(
+                "docker.run_options: --gpus would take others' GPUs. Use resources.accelerators."
+            )
+    return kept

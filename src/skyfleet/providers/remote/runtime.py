@@ -41,6 +41,10 @@ class RemoteRuntime:
         except DecodeError:
             raise UnreachableError(f"the node runtime on {self.link.name} answers with nonsense") from None
 
+    async def folder_problem(self) -> str:
+        ran = await self._run("has", "any")
+        return ran.complaint if ran.code != ABSENT else ""
+
     async def provide(self, architecture: str) -> None:
         async with self.link.installing:
             if (await self._run("has", architecture)).code != ABSENT:

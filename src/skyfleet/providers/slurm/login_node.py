@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from uuid import UUID
 
 from skyfleet.errors import SkyfleetError
-from skyfleet.providers.errors import UnreachableError
+from skyfleet.providers.errors import DeniedError, UnreachableError
 from skyfleet.providers.protocol import ProviderContext
 from skyfleet.providers.remote import links
 from skyfleet.providers.remote.logins import Login
@@ -92,6 +92,10 @@ class LoginNode:
         key = (self.link, self._deployment_id, self._settings.workdir)
         return _listings.setdefault(key, _Shared()).get(ask, no_older_than)
 
+    def require_workdir(self) -> None:
+        if problem := links.wait_for(self._runtime.folder_problem()):
+            raise DeniedError(f"slurm.workdir cannot be used on {self.link.name}: {problem}.")
+
     def provide(self, architecture: str) -> None:
         links.wait_for(self._runtime.provide(architecture))
 
@@ -103,5 +107,6 @@ class LoginNode:
         any_build = request.action in (LoginRequest.LIST, LoginRequest.CANCEL)
         view = links.wait_for(self._runtime.call("slurm", request, LoginView, any_build=any_build))
         if view.refusal:
-            raise submitting.error_for(view.refusal, self.link.name)
+            is_submission = request.action == LoginRequest.SUBMIT
+            raise submitting.error_for(view.refusal, self.link.name, of_a_submission=is_submission)
         return view

@@ -12,7 +12,13 @@ from skyfleet.errors import SkyfleetError
 from skyfleet.lifecycle.reports import Node, NodeState, as_text
 from skyfleet.placement.fit import NoOfferError
 from skyfleet.providers import images, sizing
-from skyfleet.providers.errors import DeniedError, OutOfCapacityError, QuotaExceededError, no_offer_in
+from skyfleet.providers.errors import (
+    DeniedError,
+    DeniedHereError,
+    OutOfCapacityError,
+    QuotaExceededError,
+    no_offer_in,
+)
 from skyfleet.providers.protocol import Endpoints, LaunchOrder, ProviderContext
 from skyfleet.providers.remote import dialling, forwarding, orders
 from skyfleet.providers.remote.logins import Login, SshConfig
@@ -92,6 +98,8 @@ class SlurmProvider:
         cluster = resources.region or self._context.scope
         settings = Settings.in_partition(self._context.settings(cluster), resources.zone)
         settings.refuse_what_cannot_be_honoured()
+        if settings.workdir != "~":
+            self._login_node(cluster).require_workdir()
         options, overruled = submitting.user_options(settings)
         found = [f"{key} has no effect on Slurm." for key in resources.changed() if key in _IGNORED]
         found += [f"sbatch_options.{key} has no effect: Skyfleet sets that itself." for key in overruled]
@@ -117,7 +125,7 @@ class SlurmProvider:
         settings, login_node = Settings.in_partition(order.settings, order.offer.zone), self._here()
         try:
             [allocation] = login_node.call(self._submission(order, settings), order.attempt_id).allocations
-        except QuotaExceededError:
+        except (QuotaExceededError, DeniedHereError):
             self.terminate(order.attempt_id)
             raise
         _require_no_failure(allocation)

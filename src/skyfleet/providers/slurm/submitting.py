@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from skyfleet.errors import SkyfleetError, TransientError
 from skyfleet.lifecycle.reports import as_text
 from skyfleet.providers import images
-from skyfleet.providers.errors import DeniedError, QuotaExceededError
+from skyfleet.providers.errors import DeniedError, DeniedHereError, QuotaExceededError
 from skyfleet.providers.protocol import LaunchOrder
 from skyfleet.providers.slurm.inventory import SlurmNode
 from skyfleet.providers.slurm.settings import Settings
@@ -22,6 +22,9 @@ _ASKS_FOR_MEMORY = {"mem", "mem-per-cpu", "mem-per-gpu"}
 STRAGGLER_SECONDS = 35
 
 _PASSING = re.compile(r"timed out|unable to contact|temporarily un|try again|zero bytes", re.IGNORECASE)
+_BY_THE_PARTITION = re.compile(
+    r"account|qos|not permitted|permission denied|time limit|node configuration|node count", re.IGNORECASE
+)
 _AT_A_LIMIT = re.compile(r"(QOS|Assoc)(Max|Grp)SubmitJob")
 
 
@@ -47,8 +50,8 @@ def sbatch_arguments(order: LaunchOrder, settings: Settings, nodes: Sequence[Slu
     if offer.memory and not _ASKS_FOR_MEMORY & options.keys():
         options["mem"] = f"{int(offer.memory * 1024)}M"
     for name, count in offer.accelerators.items():
-        # One accelerator can go by several GRES types. The most nodes have this one.
-        ways = Counter(node.machine.of_kind(name)[0].index for node in nodes if node.machine.of_kind(name))
+        # One accelerator can go by several GRES types. The most nodes that would do have this one.
+        ways = Counter(node.machine.of_kind(name)[0].index for node in nodes if node.machine.holds(offer))
         kind, _, feature = max(ways, key=ways.__getitem__, default=name.lower()).partition("@")
         options["gres"] = ":".join(filter(None, ["gpu", kind, str(int(count))]))
         if feature:
@@ -67,10 +70,12 @@ def srun_arguments(order: LaunchOrder, pyxis_image: str | None) -> list[str]:
     return arguments
 
 
-def error_for(refusal: str, cluster: str) -> SkyfleetError:
+def error_for(refusal: str, cluster: str, *, of_a_submission: bool) -> SkyfleetError:
+    """Any other refusal may pass, and must not cost a job its place in the queue."""
     said = as_text("; ".join(re.sub(r"^\w+: error: ", "", line) for line in refusal.splitlines() if line))
-    if _PASSING.search(said):
+    if _PASSING.search(said) or not of_a_submission:
         return TransientError(f"Slurm on {cluster} does not answer: {said}")
     if _AT_A_LIMIT.search(said):
         return QuotaExceededError(said)
-    return DeniedError(f"Slurm on {cluster} refused: {said}")
+    kind = DeniedHereError if _BY_THE_PARTITION.search(said) else DeniedError
+    return kind(f"Slurm on {cluster} refused: {said}")

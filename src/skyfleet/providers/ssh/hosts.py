@@ -1,6 +1,7 @@
 """A pool's hosts: what is recorded of each, and asking several at once."""
 
 import asyncio
+import dataclasses
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -37,6 +38,11 @@ class PoolHost(BaseModel):
     failing_since: float = 0
     last_failed_at: float = 0
 
+    @property
+    def root(self) -> tuple[str, str]:
+        """What decides where on the host its nodes are."""
+        return self.login.user, self.folder
+
 
 @dataclass
 class Answers:
@@ -63,6 +69,8 @@ class Hosts:
         answers = links.wait_for(self._gather(requests, is_enough))
         for name, view in answers.views.items():
             host, machine = self.by_name[name], allotting.whole(view)
+            if view.gpu_problem and host.machine:  # a shortage, and not a pool that lacks such GPUs
+                machine = dataclasses.replace(machine, gpus=host.machine.gpus)
             if host.problem or host.machine != machine:
                 self._note(name, problem=None, machine=machine)
         for name, problem in answers.failures.items():

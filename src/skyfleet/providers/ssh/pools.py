@@ -30,7 +30,7 @@ class Pool:
     def set_hosts(self, spec: PoolSpec, say: Callable[[str], None]) -> None:
         wanted = {host.name: self._as_record(host, spec) for host in spec.hosts}
         before = self._hosts.by_name
-        moved = [name for name in before if name not in wanted or wanted[name].folder != before[name].folder]
+        moved = [name for name in before if name not in wanted or wanted[name].root != before[name].root]
         self._remove(moved, say)
         for name, host in wanted.items():
             self._hosts.shelf.add(name, host)
@@ -95,8 +95,10 @@ class Pool:
         for name in names:
             if name in answers.failures:
                 say(f"Nothing was removed from {name}: {answers.failures[name]}.")
-            elif answers.views[name].nodes:
-                say(f"The runtime stays on {name}, where another pool has nodes.")
+            elif (view := answers.views[name]).nodes or view.refusal:
+                say(
+                    f"The runtime stays on {name}: {as_text(view.refusal) or 'another pool has nodes there'}."
+                )
             self._hosts.shelf.remove(name)
 
     def _as_record(self, host: HostSpec, pool: PoolSpec) -> PoolHost:

@@ -43,7 +43,7 @@ class Account(Owned, Base):
     watcher_id: Mapped[UUID | None] = mapped_column(ForeignKey("replicas.id", ondelete="SET NULL"))
 
 
-class ProviderRecord(Identified, Base):
+class ProviderRecord(Owned, Base):
     """Something that a provider keeps for an account, such as a pool's host or a pinned key."""
 
     __tablename__ = "provider_records"

@@ -3,14 +3,14 @@
 import sqlalchemy as sa
 from alembic import op
 
-from skyfleet.store.migrations.new_tables import create
+from skyfleet.store.migrations.new_tables import create_owned
 
 revision = "0003"
 down_revision = "0002"
 
 
 def upgrade() -> None:
-    create(
+    create_owned(
         "provider_records",
         sa.Column("account_id", sa.Uuid(), sa.ForeignKey("accounts.id"), nullable=False),
         sa.Column("key", sa.Text(collation="C"), nullable=False),
