@@ -208,17 +208,20 @@ def test_a_sweep_is_cancelled_and_retried_by_its_id(fleet, jobs, cloud):
 
 
 def test_a_mass_cancellation_waits_for_the_provisioner_and_a_time_limit_passes_it(fleet, jobs, cloud):
-    cloud.store.set("capacity", 0)
     sweep = jobs.submit(whole={"num_jobs": 100})
-    impatient = jobs.submit(limits={"max_wait": 3})
+    eventually(lambda: len(fleet.client.managed_jobs(JobFilter(first_id=sweep, status=["RUNNING"]))) == 100)
+    impatient = jobs.submit(limits={"max_duration": 3})
+    jobs.until(impatient, "RUNNING")
+    downs = "SELECT count(*) FROM commands WHERE kind = 'down' AND finished_at IS NULL"
     fleet.processes["provisioner"][0].send_signal(signal.SIGSTOP)
     for _ in range(100):
         fleet.runtime.send(Signals(commands={(PROVISIONER, uuid.uuid4())}))
 
     jobs.cancel(*range(sweep, sweep + 100))
 
-    jobs.until(impatient, "FAILED_NO_RESOURCE")
-    assert len(fleet.client.managed_jobs(JobFilter(first_id=sweep, status=["CANCELLING"]))) > 10
+    eventually(lambda: "max_duration" in str(jobs.events(impatient)))
+    assert fleet.sql(downs)[0][0] < 90
+    fleet.restore()
 
 
 def test_a_name_finds_a_finished_job_and_two_are_listed_instead_of_guessed(fleet, jobs):
