@@ -49,7 +49,7 @@ class Files:
 
     def missing(self, mounts: Iterable[Mount]) -> list[str]:
         digests = dict.fromkeys(digest for mount in mounts for digest in mount.archives)
-        return [digest for digest in digests if not self._archive(digest).exists()]
+        return [digest for digest in digests if not self.archive(digest).exists()]
 
     async def receive(self, chunks: AsyncIterator[ArchiveChunk]) -> None:
         received = hashlib.sha256()
@@ -62,10 +62,10 @@ class Files:
             if received.hexdigest() != digest:
                 raise MountError(f"archive {digest} was damaged on its way to the node")
             file.flush()
-            staged.replace(self._archive(digest))
+            staged.replace(self.archive(digest))
 
     def chunks(self, digest: str) -> Iterator[ArchiveChunk]:
-        with self._archive(digest).open("rb") as archive:
+        with self.archive(digest).open("rb") as archive:
             while data := archive.read(CHUNK_BYTES):
                 yield ArchiveChunk(digest=digest, data=data)
 
@@ -81,14 +81,21 @@ class Files:
                     if archive.stat().st_mtime < time.time() - UNUSED_ARCHIVE_SECONDS:
                         archive.unlink()
 
-    def private_copy_of(self, file: Path) -> Path:
-        """On a node with a private root: what its jobs will see at that path."""
+    def make_room(self, named: str, is_file: bool) -> Path:
+        """Returns where the agent finds what jobs will see at that path."""
         with self._unpacking:
-            base, path = self._locate(Mount(path=str(file), is_file=True))
-            _Tree(base).make_folder(path.parent)
+            base, path = self._locate(Mount(path=named, is_file=is_file))
+            _Tree(base).make_folder(path.parent if is_file else path)
         return base / path
 
-    def _archive(self, digest: str) -> Path:
+    def path_of(self, named: str) -> Path:
+        """The same for a folder, without touching it."""
+        if not named.startswith("/"):
+            return self._layout.home / named.removeprefix("~/")
+        real = Path(named).parent.resolve() / Path(named).name
+        return self._layout.private_root / real.relative_to("/") if self._private_root else real
+
+    def archive(self, digest: str) -> Path:
         if not re.fullmatch(r"[0-9a-f]{64}", digest):
             raise MountError(f"{digest!r} is not a SHA-256 digest")
         return self._layout.archives / digest
@@ -98,8 +105,8 @@ class Files:
         tree = _Tree(base)
         tree.make_folder(path.parent if mount.is_file else path)
         for digest in mount.archives:
-            self._archive(digest).touch()
-            with tarfile.open(self._archive(digest), "r:") as archive:
+            self.archive(digest).touch()
+            with tarfile.open(self.archive(digest), "r:") as archive:
                 for member in archive:
                     tree.write(path if mount.is_file else path / _relative(member.name), member, archive)
 

@@ -19,7 +19,7 @@ def write(files: Files, is_private: bool, addresses: Mapping[str, str]) -> None:
     if is_private and not can_have_private_root():
         raise MountError(f"this system cannot give a node an {HOSTS} of its own. {_ADVICE}")
     if is_private:
-        files.private_copy_of(HOSTS).write_bytes(content)
+        files.make_room(str(HOSTS), is_file=True).write_bytes(content)
         return
     try:
         HOSTS.write_bytes(content)

@@ -35,6 +35,10 @@ class Layout:
         return self.state / "archives"
 
     @property
+    def tools(self) -> Path:
+        return self.state / "tools"
+
+    @property
     def private_root(self) -> Path:
         return self.state / "root"
 

@@ -25,7 +25,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 def enter(root: Path, mounts: list[Path]) -> None:
     """Moves this process, which must have a single thread, into the private root."""
     _unshare()
-    _mount(root, root, MS_BIND)
+    _mount(root, root, MS_BIND | MS_REC)
     # Or binding the folder that holds the node would copy the new root into itself.
     _mount(None, root, MS_UNBINDABLE)
     _bind_the_rest(Path("/"), root, mounts)

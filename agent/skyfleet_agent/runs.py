@@ -11,22 +11,30 @@ import json
 import os
 import signal
 import subprocess
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 from skyfleet_agent import surroundings
+from skyfleet_agent.buckets import Buckets
 from skyfleet_agent.changes import wait_at_most
+from skyfleet_agent.files import MountError
 from skyfleet_agent.layout import Layout
 from skyfleet_proto.agent_pb2 import ExecuteRequest, KillRequest, RunEvent, RunId
 from skyfleet_proto.conventions import CHUNK_BYTES
 
 LOST = -1
 KILLED = 128 + signal.SIGKILL
+NOT_STARTED = 126
+# How long cached writes are waited for once a run has been cancelled, or its node given notice.
+LAST_FLUSH_SECONDS = 60
 
 
 class Runs:
-    def __init__(self, layout: Layout, is_container: bool) -> None:
+    def __init__(self, layout: Layout, is_container: bool, buckets: Buckets) -> None:
+        self._buckets = buckets
+        self._killed_at: dict[Path, float] = {}
         self._layout = layout
         self._is_container = is_container
         self._is_preempted = False
@@ -38,21 +46,27 @@ class Runs:
         await asyncio.shield(self._start_once(folder, None if request.attach_only else request, log))
         offset = request.offset
         was_alive = False
-        with _listening(folder) as bell:
+        flushing: asyncio.Future[None] | None = None
+        with _listening(folder) as bell, contextlib.ExitStack() as ending:
             while True:
                 alive = bell.keeper_is_alive()
                 exit_code = _read(folder / "exit")
                 _, pid = _read_pids(folder)
+                if not flushing and (exit_code is not None or not alive):
+                    flushing = asyncio.ensure_future(self._flush(folder, request.run, log))
+                    ending.callback(flushing.cancel)
+                    await asyncio.wait([flushing], timeout=1)
+                is_over = flushing is not None and flushing.done()
                 while request.HasField("offset") and (
                     data := self._layout.read_log(request.run.job_id, request.run.stream, offset, CHUNK_BYTES)
                 ):
                     offset += len(data)
                     yield RunEvent(pid=pid, data=data)
-                if exit_code is not None or not alive:
+                if is_over:
                     break
-                was_alive = True
+                was_alive |= not flushing
                 yield RunEvent(pid=pid)
-                await bell.ring()
+                await (asyncio.wait([flushing], timeout=1) if flushing else bell.ring())
         if exit_code is None and was_alive and pid:
             # The keeper was killed under a live script, which would keep the GPUs we are about to free.
             with contextlib.suppress(OSError):
@@ -68,6 +82,7 @@ class Runs:
     async def kill(self, request: KillRequest) -> None:
         folder = self._folder(request.run)
         await self._start_once(folder, None)
+        self._killed_at.setdefault(folder, time.monotonic())
         if not self._is_preempted:  # the first rank to end must not cut short another's checkpoint
             _signal_keeper(folder, signal.SIGUSR1 if request.force else signal.SIGHUP)
 
@@ -85,6 +100,8 @@ class Runs:
             with _listening(folder) as bell:
                 while bell.keeper_is_alive():
                     await bell.ring()
+        deadline = time.monotonic() + LAST_FLUSH_SECONDS
+        await self._buckets.flush(lambda _: None, lambda: time.monotonic() > deadline)
 
     def kill_all(self) -> None:
         for folder in self._layout.runs.iterdir():
@@ -100,12 +117,33 @@ class Runs:
         async with self._starting[folder]:
             if folder.exists():
                 return
+            problem = await self._mount_problem() if request else None
             folder.mkdir()
             os.mkfifo(folder / "bell")
-            if request is None or self._is_preempted:
+            if request and problem:
+                self._say(request.run, log, problem)
+                (folder / "exit").symlink_to(str(NOT_STARTED))
+            elif request is None or self._is_preempted:
                 (folder / "exit").symlink_to(str(LOST if self._is_preempted else KILLED))
             else:
                 await asyncio.to_thread(self._start_keeper, folder, request, log)
+
+    async def _mount_problem(self) -> str | None:
+        try:
+            await self._buckets.ensure()
+        except MountError as error:
+            return str(error)
+        return None
+
+    async def _flush(self, folder: Path, run: RunId, log: Path | None) -> None:
+        def is_hopeless() -> bool:
+            return folder in self._killed_at and time.monotonic() > self._killed_at[folder] + LAST_FLUSH_SECONDS
+
+        await self._buckets.flush(lambda text: self._say(run, log, text), is_hopeless)
+
+    def _say(self, run: RunId, log: Path | None, text: str) -> None:
+        with contextlib.suppress(OSError), (log or self._layout.prepare_log(run.job_id, run.stream)).open("a") as file:
+            file.write(f"skyfleet: {text}\n")
 
     def _start_keeper(self, folder: Path, request: ExecuteRequest, log: Path | None) -> None:
         log = log or self._layout.prepare_log(request.run.job_id, request.run.stream)

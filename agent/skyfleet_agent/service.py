@@ -11,6 +11,8 @@ import grpc
 import structlog
 
 from skyfleet_agent import container, hosts_file, tunnel
+from skyfleet_agent.attaching import Attaching
+from skyfleet_agent.buckets import Buckets
 from skyfleet_agent.changes import Changes
 from skyfleet_agent.environment import node_name
 from skyfleet_agent.files import Files, MountError
@@ -49,11 +51,13 @@ class AgentService(AgentServicer):
         self._layout = layout
         self._state = State(layout.database)
         self._changes = Changes()
-        self._runs = Runs(layout, config.is_container)
+        self._files = Files(layout, config.private_root)
+        self._buckets = Buckets(layout, self._state, self._files)
+        self._runs = Runs(layout, config.is_container, self._buckets)
         self._hooks = Hooks(layout, self._state, self._runs)
         self._build = layout.build()
-        self._files = Files(layout, config.private_root)
         self._peers = Peers(config, self._state, self._peers_changed)
+        self._attaching = Attaching(config.node, self._buckets, self._files, self._peers)
         self._queue = JobQueue(layout, self._state, self._runs, self._peers, self._changes)
         self._idleness = Idleness(config, self._state, self._queue, self._changes)
         self._power_off = asyncio.Event()
@@ -74,6 +78,8 @@ class AgentService(AgentServicer):
                 group.create_task(self._queue.run()),
                 group.create_task(self._power_off_when_abandoned()),
                 group.create_task(self._power_off_when_preempted()),
+                group.create_task(self._buckets.keep(self._changes.announce)),
+                group.create_task(self._heed_spot_notice()),
             ]
             await self._power_off.wait()
             for task in tasks:
@@ -169,6 +175,14 @@ class AgentService(AgentServicer):
             await context.abort(error.code(), error.details() or "")
         return pb.SyncReply()
 
+    async def Attach(self, request: pb.Attachments, context: Context) -> pb.AttachProgress:
+        await self._admit(context, CONTROL_IDENTITY, PEER_IDENTITY)
+        if not request.is_renewal:
+            self._idleness.touch()
+        progress = await self._attaching.advance(request)
+        self._changes.announce()
+        return progress
+
     async def PutArchive(
         self, request_iterator: AsyncIterator[pb.ArchiveChunk], context: Context
     ) -> pb.Empty:
@@ -253,6 +267,7 @@ class AgentService(AgentServicer):
             idle_since=self._idleness.idle_since,
             autostop_due=self._idleness.is_due,
             build=self._build,
+            renewal_round=self._buckets.renewal_round,
         )
 
     def _peers_changed(self) -> None:
@@ -275,6 +290,13 @@ class AgentService(AgentServicer):
         log.info("powering_off", reason="autostop is due and the control plane has not acted")
         await asyncio.gather(*self._tell_workers("PowerOff", pb.Empty()), return_exceptions=True)
         self._power_off.set()
+
+    async def _heed_spot_notice(self) -> None:
+        if self._config.ec2_metadata_url:
+            from skyfleet_agent import spot_notice  # noqa: PLC0415 - most nodes need no HTTP client
+
+            await spot_notice.wait_for_notice(self._config.ec2_metadata_url)
+            self._preempted.set()
 
     async def _power_off_when_preempted(self) -> None:
         await self._preempted.wait()

@@ -83,6 +83,7 @@ class AgentConfig(_message.Message):
     PRIVATE_ROOT_FIELD_NUMBER: _builtins.int
     IS_CONTAINER_FIELD_NUMBER: _builtins.int
     SSH_HOST_KEY_FIELD_NUMBER: _builtins.int
+    EC2_METADATA_URL_FIELD_NUMBER: _builtins.int
     server_name: _builtins.str
     authority_pem: _builtins.bytes
     certificate_pem: _builtins.bytes
@@ -105,6 +106,8 @@ class AgentConfig(_message.Message):
     output to its log, and watches its memory limit.
     """
     ssh_host_key: _builtins.bytes
+    ec2_metadata_url: _builtins.str
+    """On an EC2 spot machine: where its metadata service is, which gives notice of a preemption."""
     def __init__(
         self,
         *,
@@ -122,10 +125,11 @@ class AgentConfig(_message.Message):
         private_root: _builtins.bool = ...,
         is_container: _builtins.bool = ...,
         ssh_host_key: _builtins.bytes = ...,
+        ec2_metadata_url: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["authority_pem", b"authority_pem", "autostop_patience_seconds", b"autostop_patience_seconds", "boot_id", b"boot_id", "certificate_pem", b"certificate_pem", "home", b"home", "ip", b"ip", "is_container", b"is_container", "key_pem", b"key_pem", "node", b"node", "port", b"port", "private_root", b"private_root", "server_name", b"server_name", "ssh_host_key", b"ssh_host_key", "unacknowledged_grace_seconds", b"unacknowledged_grace_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["authority_pem", b"authority_pem", "autostop_patience_seconds", b"autostop_patience_seconds", "boot_id", b"boot_id", "certificate_pem", b"certificate_pem", "ec2_metadata_url", b"ec2_metadata_url", "home", b"home", "ip", b"ip", "is_container", b"is_container", "key_pem", b"key_pem", "node", b"node", "port", b"port", "private_root", b"private_root", "server_name", b"server_name", "ssh_host_key", b"ssh_host_key", "unacknowledged_grace_seconds", b"unacknowledged_grace_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -197,12 +201,15 @@ class Report(_message.Message):
     IDLE_SINCE_FIELD_NUMBER: _builtins.int
     AUTOSTOP_DUE_FIELD_NUMBER: _builtins.int
     BUILD_FIELD_NUMBER: _builtins.int
+    RENEWAL_ROUND_FIELD_NUMBER: _builtins.int
     protocol_version: _builtins.int
     idle_since: _builtins.float
     """Unix time; absent while there is work."""
     autostop_due: _builtins.bool
     build: _builtins.str
     """What the file `build` in the state folder said when this agent started."""
+    renewal_round: _builtins.int
+    """Above 0 while a bucket's token is due for renewal, and growing for as long as none comes."""
     @_builtins.property
     def silent_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     def __init__(
@@ -213,10 +220,11 @@ class Report(_message.Message):
         idle_since: _builtins.float | None = ...,
         autostop_due: _builtins.bool = ...,
         build: _builtins.str = ...,
+        renewal_round: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_idle_since", b"_idle_since", "idle_since", b"idle_since"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_idle_since", b"_idle_since", "autostop_due", b"autostop_due", "build", b"build", "idle_since", b"idle_since", "protocol_version", b"protocol_version", "silent_nodes", b"silent_nodes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_idle_since", b"_idle_since", "autostop_due", b"autostop_due", "build", b"build", "idle_since", b"idle_since", "protocol_version", b"protocol_version", "renewal_round", b"renewal_round", "silent_nodes", b"silent_nodes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__idle_since: _TypeAlias = _typing.Literal["idle_since"]  # noqa: Y015
     _WhichOneofArgType__idle_since: _TypeAlias = _typing.Literal["_idle_since", b"_idle_since"]  # noqa: Y015
@@ -844,6 +852,240 @@ class SyncReply(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SyncReply: _TypeAlias = SyncReply  # noqa: Y015
+
+@_typing.final
+class BucketToken(_message.Message):
+    """Temporary keys for S3."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEY_ID_FIELD_NUMBER: _builtins.int
+    SECRET_FIELD_NUMBER: _builtins.int
+    SESSION_FIELD_NUMBER: _builtins.int
+    RENEW_AT_FIELD_NUMBER: _builtins.int
+    EXPIRES_AT_FIELD_NUMBER: _builtins.int
+    key_id: _builtins.str
+    secret: _builtins.str
+    session: _builtins.str
+    renew_at: _builtins.float
+    """Unix times."""
+    expires_at: _builtins.float
+    def __init__(
+        self,
+        *,
+        key_id: _builtins.str = ...,
+        secret: _builtins.str = ...,
+        session: _builtins.str = ...,
+        renew_at: _builtins.float = ...,
+        expires_at: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["expires_at", b"expires_at", "key_id", b"key_id", "renew_at", b"renew_at", "secret", b"secret", "session", b"session"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BucketToken: _TypeAlias = BucketToken  # noqa: Y015
+
+@_typing.final
+class Bucket(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Mode:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _ModeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[Bucket._Mode.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        COPY: Bucket._Mode.ValueType  # 0
+        MOUNT: Bucket._Mode.ValueType  # 1
+        MOUNT_CACHED: Bucket._Mode.ValueType  # 2
+
+    class Mode(_Mode, metaclass=_ModeEnumTypeWrapper): ...
+    COPY: Bucket.Mode.ValueType  # 0
+    MOUNT: Bucket.Mode.ValueType  # 1
+    MOUNT_CACHED: Bucket.Mode.ValueType  # 2
+
+    @_typing.final
+    class RemoteEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    PATH_FIELD_NUMBER: _builtins.int
+    MODE_FIELD_NUMBER: _builtins.int
+    URL_FIELD_NUMBER: _builtins.int
+    REMOTE_FIELD_NUMBER: _builtins.int
+    REMOTE_PATH_FIELD_NUMBER: _builtins.int
+    FLAGS_FIELD_NUMBER: _builtins.int
+    TOKEN_FIELD_NUMBER: _builtins.int
+    FILES_FIELD_NUMBER: _builtins.int
+    path: _builtins.str
+    """As in a Mount."""
+    mode: Global___Bucket.Mode.ValueType
+    url: _builtins.str
+    """For messages."""
+    remote_path: _builtins.str
+    @_builtins.property
+    def remote(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """A section of rclone's config, and a path within that remote."""
+
+    @_builtins.property
+    def flags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def token(self) -> Global___BucketToken: ...
+    @_builtins.property
+    def files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What to copy from a remote that cannot be listed."""
+
+    def __init__(
+        self,
+        *,
+        path: _builtins.str = ...,
+        mode: Global___Bucket.Mode.ValueType = ...,
+        url: _builtins.str = ...,
+        remote: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        remote_path: _builtins.str = ...,
+        flags: _abc.Iterable[_builtins.str] | None = ...,
+        token: Global___BucketToken | None = ...,
+        files: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["token", b"token"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["files", b"files", "flags", b"flags", "mode", b"mode", "path", b"path", "remote", b"remote", "remote_path", b"remote_path", "token", b"token", "url", b"url"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Bucket: _TypeAlias = Bucket  # noqa: Y015
+
+@_typing.final
+class Link(_message.Message):
+    """A symbolic link to a folder of the node's."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: _builtins.int
+    FOLDER_FIELD_NUMBER: _builtins.int
+    SUB_PATH_FIELD_NUMBER: _builtins.int
+    path: _builtins.str
+    folder: _builtins.str
+    sub_path: _builtins.str
+    """Within the folder. It is made if it is absent."""
+    def __init__(
+        self,
+        *,
+        path: _builtins.str = ...,
+        folder: _builtins.str = ...,
+        sub_path: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["folder", b"folder", "path", b"path", "sub_path", b"sub_path"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Link: _TypeAlias = Link  # noqa: Y015
+
+@_typing.final
+class Attachments(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OCCASION_FIELD_NUMBER: _builtins.int
+    BUCKETS_FIELD_NUMBER: _builtins.int
+    LINKS_FIELD_NUMBER: _builtins.int
+    RCLONE_FIELD_NUMBER: _builtins.int
+    IS_RENEWAL_FIELD_NUMBER: _builtins.int
+    occasion: _builtins.str
+    """Alone, it asks how that occasion is going."""
+    rclone: _builtins.str
+    """The digest of an archive that is the program, gzipped."""
+    is_renewal: _builtins.bool
+    """It brings only new tokens, and does not end the cluster's idleness."""
+    @_builtins.property
+    def buckets(self) -> _containers.RepeatedCompositeFieldContainer[Global___Bucket]: ...
+    @_builtins.property
+    def links(self) -> _containers.RepeatedCompositeFieldContainer[Global___Link]: ...
+    def __init__(
+        self,
+        *,
+        occasion: _builtins.str = ...,
+        buckets: _abc.Iterable[Global___Bucket] | None = ...,
+        links: _abc.Iterable[Global___Link] | None = ...,
+        rclone: _builtins.str = ...,
+        is_renewal: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["buckets", b"buckets", "is_renewal", b"is_renewal", "links", b"links", "occasion", b"occasion", "rclone", b"rclone"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Attachments: _TypeAlias = Attachments  # noqa: Y015
+
+@_typing.final
+class AttachProgress(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Stage:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _StageEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[AttachProgress._Stage.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        UNKNOWN: AttachProgress._Stage.ValueType  # 0
+        """Send the whole request."""
+        LACKS_RCLONE: AttachProgress._Stage.ValueType  # 1
+        WORKING: AttachProgress._Stage.ValueType  # 2
+        FINISHED: AttachProgress._Stage.ValueType  # 3
+        FAILED: AttachProgress._Stage.ValueType  # 4
+
+    class Stage(_Stage, metaclass=_StageEnumTypeWrapper): ...
+    UNKNOWN: AttachProgress.Stage.ValueType  # 0
+    """Send the whole request."""
+    LACKS_RCLONE: AttachProgress.Stage.ValueType  # 1
+    WORKING: AttachProgress.Stage.ValueType  # 2
+    FINISHED: AttachProgress.Stage.ValueType  # 3
+    FAILED: AttachProgress.Stage.ValueType  # 4
+
+    STAGE_FIELD_NUMBER: _builtins.int
+    ARCHITECTURE_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    DENIED_PATH_FIELD_NUMBER: _builtins.int
+    stage: Global___AttachProgress.Stage.ValueType
+    architecture: _builtins.str
+    """As `uname -m` has it."""
+    problem: _builtins.str
+    denied_path: _builtins.str
+    """The path of a bucket that other credentials might reach."""
+    def __init__(
+        self,
+        *,
+        stage: Global___AttachProgress.Stage.ValueType = ...,
+        architecture: _builtins.str = ...,
+        problem: _builtins.str = ...,
+        denied_path: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["architecture", b"architecture", "denied_path", b"denied_path", "problem", b"problem", "stage", b"stage"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AttachProgress: _TypeAlias = AttachProgress  # noqa: Y015
 
 @_typing.final
 class ArchiveChunk(_message.Message):

@@ -83,6 +83,11 @@ class AgentStub:
                 request_serializer=skyfleet__proto_dot_agent__pb2.ArchiveChunk.SerializeToString,
                 response_deserializer=skyfleet__proto_dot_agent__pb2.Empty.FromString,
                 _registered_method=True)
+        self.Attach = channel.unary_unary(
+                '/skyfleet.agent.v1.Agent/Attach',
+                request_serializer=skyfleet__proto_dot_agent__pb2.Attachments.SerializeToString,
+                response_deserializer=skyfleet__proto_dot_agent__pb2.AttachProgress.FromString,
+                _registered_method=True)
         self.SetHooks = channel.unary_unary(
                 '/skyfleet.agent.v1.Agent/SetHooks',
                 request_serializer=skyfleet__proto_dot_agent__pb2.Hooks.SerializeToString,
@@ -190,6 +195,14 @@ class AgentServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Attach(self, request, context):
+        """Gives this node and those it leads their buckets and volumes, once for each occasion, and waits a
+        moment for that.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def SetHooks(self, request, context):
         """Replaces the hooks of this node and those it leads.
         """
@@ -286,6 +299,11 @@ def add_AgentServicer_to_server(servicer, server):
                     servicer.PutArchive,
                     request_deserializer=skyfleet__proto_dot_agent__pb2.ArchiveChunk.FromString,
                     response_serializer=skyfleet__proto_dot_agent__pb2.Empty.SerializeToString,
+            ),
+            'Attach': grpc.unary_unary_rpc_method_handler(
+                    servicer.Attach,
+                    request_deserializer=skyfleet__proto_dot_agent__pb2.Attachments.FromString,
+                    response_serializer=skyfleet__proto_dot_agent__pb2.AttachProgress.SerializeToString,
             ),
             'SetHooks': grpc.unary_unary_rpc_method_handler(
                     servicer.SetHooks,
@@ -570,6 +588,33 @@ class Agent:
             '/skyfleet.agent.v1.Agent/PutArchive',
             skyfleet__proto_dot_agent__pb2.ArchiveChunk.SerializeToString,
             skyfleet__proto_dot_agent__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Attach(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skyfleet.agent.v1.Agent/Attach',
+            skyfleet__proto_dot_agent__pb2.Attachments.SerializeToString,
+            skyfleet__proto_dot_agent__pb2.AttachProgress.FromString,
             options,
             channel_credentials,
             insecure,

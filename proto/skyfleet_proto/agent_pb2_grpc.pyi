@@ -57,6 +57,10 @@ class AgentStub:
     Unpacks on this node and those it leads, or does nothing and names the archives it lacks.
     """
     PutArchive: _grpc.StreamUnaryMultiCallable[_agent_pb2.ArchiveChunk, _agent_pb2.Empty]
+    Attach: _grpc.UnaryUnaryMultiCallable[_agent_pb2.Attachments, _agent_pb2.AttachProgress]
+    """Gives this node and those it leads their buckets and volumes, once for each occasion, and waits a
+    moment for that.
+    """
     SetHooks: _grpc.UnaryUnaryMultiCallable[_agent_pb2.Hooks, _agent_pb2.Empty]
     """Replaces the hooks of this node and those it leads."""
     SetPeers: _grpc.UnaryUnaryMultiCallable[_agent_pb2.PeerAddresses, _agent_pb2.Empty]
@@ -102,6 +106,10 @@ class AgentAsyncStub(AgentStub):
     Unpacks on this node and those it leads, or does nothing and names the archives it lacks.
     """
     PutArchive: _aio.StreamUnaryMultiCallable[_agent_pb2.ArchiveChunk, _agent_pb2.Empty]  # type: ignore[assignment]
+    Attach: _aio.UnaryUnaryMultiCallable[_agent_pb2.Attachments, _agent_pb2.AttachProgress]  # type: ignore[assignment]
+    """Gives this node and those it leads their buckets and volumes, once for each occasion, and waits a
+    moment for that.
+    """
     SetHooks: _aio.UnaryUnaryMultiCallable[_agent_pb2.Hooks, _agent_pb2.Empty]  # type: ignore[assignment]
     """Replaces the hooks of this node and those it leads."""
     SetPeers: _aio.UnaryUnaryMultiCallable[_agent_pb2.PeerAddresses, _agent_pb2.Empty]  # type: ignore[assignment]
@@ -198,6 +206,16 @@ class AgentServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_agent_pb2.ArchiveChunk],
         context: _ServicerContext,
     ) -> _typing.Union[_agent_pb2.Empty, _abc.Awaitable[_agent_pb2.Empty]]: ...
+
+    @_abc_1.abstractmethod
+    def Attach(
+        self,
+        request: _agent_pb2.Attachments,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_pb2.AttachProgress, _abc.Awaitable[_agent_pb2.AttachProgress]]:
+        """Gives this node and those it leads their buckets and volumes, once for each occasion, and waits a
+        moment for that.
+        """
 
     @_abc_1.abstractmethod
     def SetHooks(

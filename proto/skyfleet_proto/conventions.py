@@ -16,6 +16,11 @@ NODE_IP_VARIABLE = "SKYFLEET_NODE_IP"
 # On a machine that nodes share: the folder of the node that a process belongs to.
 NODE_VARIABLE = "SKYFLEET_NODE"
 
+# In a bucket that Skyfleet has made. Mounts and copies leave it out.
+BUCKET_MARKER = ".skyfleet-bucket"
+# On a rented machine, under the account's home: what each boot runs. `{}` is the attempt's short id.
+ON_BOOT = ".skyfleet-node/nodes/{}/on-boot"
+
 NVIDIA_SMI_QUERY = ["nvidia-smi", "--query-gpu=index,name,memory.total", "--format=csv,noheader,nounits"]
 
 # Well under gRPC's 4 MiB limit on a message.

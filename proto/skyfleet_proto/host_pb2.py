@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from skyfleet_proto import agent_pb2 as skyfleet__proto_dot_agent__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19skyfleet_proto/host.proto\x12\x11skyfleet.agent.v1\x1a\x1askyfleet_proto/agent.proto\"C\n\rRegistryLogin\x12\x0e\n\x06server\x18\x01 \x01(\t\x12\x10\n\x08username\x18\x02 \x01(\t\x12\x10\n\x08password\x18\x03 \x01(\t\"`\n\tContainer\x12\r\n\x05image\x18\x01 \x01(\t\x12\x13\n\x0brun_options\x18\x02 \x03(\t\x12/\n\x05login\x18\x03 \x01(\x0b\x32 .skyfleet.agent.v1.RegistryLogin\"\xeb\x01\n\tNodeOrder\x12\x12\n\ndeployment\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\t\x12\r\n\x05index\x18\x03 \x01(\r\x12\x0f\n\x07\x63luster\x18\x04 \x01(\t\x12-\n\x05\x61gent\x18\x05 \x01(\x0b\x32\x1e.skyfleet.agent.v1.AgentConfig\x12\x0c\n\x04\x63pus\x18\x06 \x01(\x01\x12\x0e\n\x06memory\x18\x07 \x01(\x01\x12\x0c\n\x04gpus\x18\x08 \x03(\t\x12\r\n\x05ports\x18\t \x03(\r\x12/\n\tcontainer\x18\n \x01(\x0b\x32\x1c.skyfleet.agent.v1.Container\"\xdc\x01\n\nNodeStatus\x12\x32\n\x05phase\x18\x01 \x01(\x0e\x32#.skyfleet.agent.v1.NodeStatus.Phase\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\x12\n\n\x02ip\x18\x03 \x01(\t\x12\x0c\n\x04port\x18\x04 \x01(\r\x12\x0c\n\x04gpus\x18\x05 \x03(\t\x12\x14\n\x0chost_boot_id\x18\x06 \x01(\t\"L\n\x05Phase\x12\x0c\n\x08STARTING\x10\x00\x12\x0b\n\x07RUNNING\x10\x01\x12\x0b\n\x07STOPPED\x10\x02\x12\x0f\n\x0bPOWERED_OFF\x10\x03\x12\n\n\x06\x46\x41ILED\x10\x04\"h\n\nHostedNode\x12+\n\x05order\x18\x01 \x01(\x0b\x32\x1c.skyfleet.agent.v1.NodeOrder\x12-\n\x06status\x18\x02 \x01(\x0b\x32\x1d.skyfleet.agent.v1.NodeStatus\"\xe7\x01\n\x0bHostRequest\x12\x35\n\x06\x61\x63tion\x18\x01 \x01(\x0e\x32%.skyfleet.agent.v1.HostRequest.Action\x12*\n\x04node\x18\x02 \x01(\x0b\x32\x1c.skyfleet.agent.v1.NodeOrder\"u\n\x06\x41\x63tion\x12\x0c\n\x08\x44\x45SCRIBE\x10\x00\x12\t\n\x05PROBE\x10\x01\x12\n\n\x06\x43REATE\x10\x02\x12\t\n\x05START\x10\x03\x12\x08\n\x04STOP\x10\x04\x12\n\n\x06REMOVE\x10\x05\x12\t\n\x05\x45VICT\x10\x06\x12\x0b\n\x07UPGRADE\x10\x07\x12\r\n\tUNINSTALL\x10\x08\"\xdd\x01\n\x08HostView\x12\x0c\n\x04\x63pus\x18\x01 \x01(\x01\x12\x0e\n\x06memory\x18\x02 \x01(\x01\x12\x0e\n\x06is_arm\x18\x03 \x01(\x08\x12\x13\n\x0bgpu_listing\x18\x04 \x01(\t\x12\x13\n\x0bgpu_problem\x18\x05 \x01(\t\x12\x16\n\x0e\x65ngine_problem\x18\x06 \x01(\t\x12\x0e\n\x06\x66older\x18\x07 \x01(\t\x12\x12\n\nfree_bytes\x18\x08 \x01(\x04\x12,\n\x05nodes\x18\t \x03(\x0b\x32\x1d.skyfleet.agent.v1.HostedNode\x12\x0f\n\x07refusal\x18\n \x01(\t\"\x9f\x02\n\x0cLoginRequest\x12\x36\n\x06\x61\x63tion\x18\x01 \x01(\x0e\x32&.skyfleet.agent.v1.LoginRequest.Action\x12*\n\x04node\x18\x02 \x01(\x0b\x32\x1c.skyfleet.agent.v1.NodeOrder\x12\x10\n\x08job_name\x18\x03 \x01(\t\x12\x11\n\targuments\x18\x04 \x03(\t\x12\x16\n\x0esrun_arguments\x18\x05 \x03(\t\x12\x11\n\tnum_nodes\x18\x06 \x01(\r\x12\x0e\n\x06tmpdir\x18\x07 \x01(\t\x12\x12\n\nuses_pyxis\x18\x08 \x01(\x08\"7\n\x06\x41\x63tion\x12\x08\n\x04LIST\x10\x00\x12\n\n\x06SUBMIT\x10\x01\x12\n\n\x06\x43\x41NCEL\x10\x02\x12\x0b\n\x07UPGRADE\x10\x03\"\xd6\x01\n\nAllocation\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\x11\n\tnum_nodes\x18\x03 \x01(\r\x12\x37\n\x05nodes\x18\x04 \x03(\x0b\x32(.skyfleet.agent.v1.Allocation.NodesEntry\x12\x0e\n\x06output\x18\x05 \x01(\t\x1aK\n\nNodesEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12,\n\x05value\x18\x02 \x01(\x0b\x32\x1d.skyfleet.agent.v1.NodeStatus:\x02\x38\x01\"_\n\tLoginView\x12\x32\n\x0b\x61llocations\x18\x01 \x03(\x0b\x32\x1d.skyfleet.agent.v1.Allocation\x12\r\n\x05queue\x18\x02 \x01(\t\x12\x0f\n\x07refusal\x18\x03 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19skyfleet_proto/host.proto\x12\x11skyfleet.agent.v1\x1a\x1askyfleet_proto/agent.proto\"C\n\rRegistryLogin\x12\x0e\n\x06server\x18\x01 \x01(\t\x12\x10\n\x08username\x18\x02 \x01(\t\x12\x10\n\x08password\x18\x03 \x01(\t\"`\n\tContainer\x12\r\n\x05image\x18\x01 \x01(\t\x12\x13\n\x0brun_options\x18\x02 \x03(\t\x12/\n\x05login\x18\x03 \x01(\x0b\x32 .skyfleet.agent.v1.RegistryLogin\";\n\x04\x44isk\x12\x0f\n\x07\x64\x65vices\x18\x01 \x03(\t\x12\x0e\n\x06\x66older\x18\x02 \x01(\t\x12\x12\n\nmay_format\x18\x03 \x01(\x08\"N\n\x0cWholeMachine\x12\x16\n\x0e\x66irst_commands\x18\x01 \x03(\t\x12&\n\x05\x64isks\x18\x02 \x03(\x0b\x32\x17.skyfleet.agent.v1.Disk\"\x9d\x02\n\tNodeOrder\x12\x12\n\ndeployment\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\t\x12\r\n\x05index\x18\x03 \x01(\r\x12\x0f\n\x07\x63luster\x18\x04 \x01(\t\x12-\n\x05\x61gent\x18\x05 \x01(\x0b\x32\x1e.skyfleet.agent.v1.AgentConfig\x12\x0c\n\x04\x63pus\x18\x06 \x01(\x01\x12\x0e\n\x06memory\x18\x07 \x01(\x01\x12\x0c\n\x04gpus\x18\x08 \x03(\t\x12\r\n\x05ports\x18\t \x03(\r\x12/\n\tcontainer\x18\n \x01(\x0b\x32\x1c.skyfleet.agent.v1.Container\x12\x30\n\x07machine\x18\x0b \x01(\x0b\x32\x1f.skyfleet.agent.v1.WholeMachine\"\xdc\x01\n\nNodeStatus\x12\x32\n\x05phase\x18\x01 \x01(\x0e\x32#.skyfleet.agent.v1.NodeStatus.Phase\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\x12\n\n\x02ip\x18\x03 \x01(\t\x12\x0c\n\x04port\x18\x04 \x01(\r\x12\x0c\n\x04gpus\x18\x05 \x03(\t\x12\x14\n\x0chost_boot_id\x18\x06 \x01(\t\"L\n\x05Phase\x12\x0c\n\x08STARTING\x10\x00\x12\x0b\n\x07RUNNING\x10\x01\x12\x0b\n\x07STOPPED\x10\x02\x12\x0f\n\x0bPOWERED_OFF\x10\x03\x12\n\n\x06\x46\x41ILED\x10\x04\"h\n\nHostedNode\x12+\n\x05order\x18\x01 \x01(\x0b\x32\x1c.skyfleet.agent.v1.NodeOrder\x12-\n\x06status\x18\x02 \x01(\x0b\x32\x1d.skyfleet.agent.v1.NodeStatus\"\xe7\x01\n\x0bHostRequest\x12\x35\n\x06\x61\x63tion\x18\x01 \x01(\x0e\x32%.skyfleet.agent.v1.HostRequest.Action\x12*\n\x04node\x18\x02 \x01(\x0b\x32\x1c.skyfleet.agent.v1.NodeOrder\"u\n\x06\x41\x63tion\x12\x0c\n\x08\x44\x45SCRIBE\x10\x00\x12\t\n\x05PROBE\x10\x01\x12\n\n\x06\x43REATE\x10\x02\x12\t\n\x05START\x10\x03\x12\x08\n\x04STOP\x10\x04\x12\n\n\x06REMOVE\x10\x05\x12\t\n\x05\x45VICT\x10\x06\x12\x0b\n\x07UPGRADE\x10\x07\x12\r\n\tUNINSTALL\x10\x08\"\xdd\x01\n\x08HostView\x12\x0c\n\x04\x63pus\x18\x01 \x01(\x01\x12\x0e\n\x06memory\x18\x02 \x01(\x01\x12\x0e\n\x06is_arm\x18\x03 \x01(\x08\x12\x13\n\x0bgpu_listing\x18\x04 \x01(\t\x12\x13\n\x0bgpu_problem\x18\x05 \x01(\t\x12\x16\n\x0e\x65ngine_problem\x18\x06 \x01(\t\x12\x0e\n\x06\x66older\x18\x07 \x01(\t\x12\x12\n\nfree_bytes\x18\x08 \x01(\x04\x12,\n\x05nodes\x18\t \x03(\x0b\x32\x1d.skyfleet.agent.v1.HostedNode\x12\x0f\n\x07refusal\x18\n \x01(\t\"\x9f\x02\n\x0cLoginRequest\x12\x36\n\x06\x61\x63tion\x18\x01 \x01(\x0e\x32&.skyfleet.agent.v1.LoginRequest.Action\x12*\n\x04node\x18\x02 \x01(\x0b\x32\x1c.skyfleet.agent.v1.NodeOrder\x12\x10\n\x08job_name\x18\x03 \x01(\t\x12\x11\n\targuments\x18\x04 \x03(\t\x12\x16\n\x0esrun_arguments\x18\x05 \x03(\t\x12\x11\n\tnum_nodes\x18\x06 \x01(\r\x12\x0e\n\x06tmpdir\x18\x07 \x01(\t\x12\x12\n\nuses_pyxis\x18\x08 \x01(\x08\"7\n\x06\x41\x63tion\x12\x08\n\x04LIST\x10\x00\x12\n\n\x06SUBMIT\x10\x01\x12\n\n\x06\x43\x41NCEL\x10\x02\x12\x0b\n\x07UPGRADE\x10\x03\"\xd6\x01\n\nAllocation\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\x11\n\tnum_nodes\x18\x03 \x01(\r\x12\x37\n\x05nodes\x18\x04 \x03(\x0b\x32(.skyfleet.agent.v1.Allocation.NodesEntry\x12\x0e\n\x06output\x18\x05 \x01(\t\x1aK\n\nNodesEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12,\n\x05value\x18\x02 \x01(\x0b\x32\x1d.skyfleet.agent.v1.NodeStatus:\x02\x38\x01\"_\n\tLoginView\x12\x32\n\x0b\x61llocations\x18\x01 \x03(\x0b\x32\x1d.skyfleet.agent.v1.Allocation\x12\r\n\x05queue\x18\x02 \x01(\t\x12\x0f\n\x07refusal\x18\x03 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,28 +38,32 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REGISTRYLOGIN']._serialized_end=143
   _globals['_CONTAINER']._serialized_start=145
   _globals['_CONTAINER']._serialized_end=241
-  _globals['_NODEORDER']._serialized_start=244
-  _globals['_NODEORDER']._serialized_end=479
-  _globals['_NODESTATUS']._serialized_start=482
-  _globals['_NODESTATUS']._serialized_end=702
-  _globals['_NODESTATUS_PHASE']._serialized_start=626
-  _globals['_NODESTATUS_PHASE']._serialized_end=702
-  _globals['_HOSTEDNODE']._serialized_start=704
-  _globals['_HOSTEDNODE']._serialized_end=808
-  _globals['_HOSTREQUEST']._serialized_start=811
-  _globals['_HOSTREQUEST']._serialized_end=1042
-  _globals['_HOSTREQUEST_ACTION']._serialized_start=925
-  _globals['_HOSTREQUEST_ACTION']._serialized_end=1042
-  _globals['_HOSTVIEW']._serialized_start=1045
-  _globals['_HOSTVIEW']._serialized_end=1266
-  _globals['_LOGINREQUEST']._serialized_start=1269
-  _globals['_LOGINREQUEST']._serialized_end=1556
-  _globals['_LOGINREQUEST_ACTION']._serialized_start=1501
-  _globals['_LOGINREQUEST_ACTION']._serialized_end=1556
-  _globals['_ALLOCATION']._serialized_start=1559
-  _globals['_ALLOCATION']._serialized_end=1773
-  _globals['_ALLOCATION_NODESENTRY']._serialized_start=1698
-  _globals['_ALLOCATION_NODESENTRY']._serialized_end=1773
-  _globals['_LOGINVIEW']._serialized_start=1775
-  _globals['_LOGINVIEW']._serialized_end=1870
+  _globals['_DISK']._serialized_start=243
+  _globals['_DISK']._serialized_end=302
+  _globals['_WHOLEMACHINE']._serialized_start=304
+  _globals['_WHOLEMACHINE']._serialized_end=382
+  _globals['_NODEORDER']._serialized_start=385
+  _globals['_NODEORDER']._serialized_end=670
+  _globals['_NODESTATUS']._serialized_start=673
+  _globals['_NODESTATUS']._serialized_end=893
+  _globals['_NODESTATUS_PHASE']._serialized_start=817
+  _globals['_NODESTATUS_PHASE']._serialized_end=893
+  _globals['_HOSTEDNODE']._serialized_start=895
+  _globals['_HOSTEDNODE']._serialized_end=999
+  _globals['_HOSTREQUEST']._serialized_start=1002
+  _globals['_HOSTREQUEST']._serialized_end=1233
+  _globals['_HOSTREQUEST_ACTION']._serialized_start=1116
+  _globals['_HOSTREQUEST_ACTION']._serialized_end=1233
+  _globals['_HOSTVIEW']._serialized_start=1236
+  _globals['_HOSTVIEW']._serialized_end=1457
+  _globals['_LOGINREQUEST']._serialized_start=1460
+  _globals['_LOGINREQUEST']._serialized_end=1747
+  _globals['_LOGINREQUEST_ACTION']._serialized_start=1692
+  _globals['_LOGINREQUEST_ACTION']._serialized_end=1747
+  _globals['_ALLOCATION']._serialized_start=1750
+  _globals['_ALLOCATION']._serialized_end=1964
+  _globals['_ALLOCATION_NODESENTRY']._serialized_start=1889
+  _globals['_ALLOCATION_NODESENTRY']._serialized_end=1964
+  _globals['_LOGINVIEW']._serialized_start=1966
+  _globals['_LOGINVIEW']._serialized_end=2061
 # @@protoc_insertion_point(module_scope)

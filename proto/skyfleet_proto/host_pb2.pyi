@@ -77,6 +77,63 @@ class Container(_message.Message):
 Global___Container: _TypeAlias = Container  # noqa: Y015
 
 @_typing.final
+class Disk(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEVICES_FIELD_NUMBER: _builtins.int
+    FOLDER_FIELD_NUMBER: _builtins.int
+    MAY_FORMAT_FIELD_NUMBER: _builtins.int
+    folder: _builtins.str
+    may_format: _builtins.bool
+    """If it has no file system."""
+    @_builtins.property
+    def devices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Any of these."""
+
+    def __init__(
+        self,
+        *,
+        devices: _abc.Iterable[_builtins.str] | None = ...,
+        folder: _builtins.str = ...,
+        may_format: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["devices", b"devices", "folder", b"folder", "may_format", b"may_format"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Disk: _TypeAlias = Disk  # noqa: Y015
+
+@_typing.final
+class WholeMachine(_message.Message):
+    """For a node that has a rented machine to itself, with sudo."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FIRST_COMMANDS_FIELD_NUMBER: _builtins.int
+    DISKS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def first_commands(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Run as root, once."""
+
+    @_builtins.property
+    def disks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Disk]: ...
+    def __init__(
+        self,
+        *,
+        first_commands: _abc.Iterable[_builtins.str] | None = ...,
+        disks: _abc.Iterable[Global___Disk] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["disks", b"disks", "first_commands", b"first_commands"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WholeMachine: _TypeAlias = WholeMachine  # noqa: Y015
+
+@_typing.final
 class NodeOrder(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -90,6 +147,7 @@ class NodeOrder(_message.Message):
     GPUS_FIELD_NUMBER: _builtins.int
     PORTS_FIELD_NUMBER: _builtins.int
     CONTAINER_FIELD_NUMBER: _builtins.int
+    MACHINE_FIELD_NUMBER: _builtins.int
     deployment: _builtins.str
     attempt: _builtins.str
     index: _builtins.int
@@ -108,6 +166,8 @@ class NodeOrder(_message.Message):
     def ports(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
     def container(self) -> Global___Container: ...
+    @_builtins.property
+    def machine(self) -> Global___WholeMachine: ...
     def __init__(
         self,
         *,
@@ -121,10 +181,11 @@ class NodeOrder(_message.Message):
         gpus: _abc.Iterable[_builtins.str] | None = ...,
         ports: _abc.Iterable[_builtins.int] | None = ...,
         container: Global___Container | None = ...,
+        machine: Global___WholeMachine | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "container", b"container"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "container", b"container", "machine", b"machine"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "attempt", b"attempt", "cluster", b"cluster", "container", b"container", "cpus", b"cpus", "deployment", b"deployment", "gpus", b"gpus", "index", b"index", "memory", b"memory", "ports", b"ports"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "attempt", b"attempt", "cluster", b"cluster", "container", b"container", "cpus", b"cpus", "deployment", b"deployment", "gpus", b"gpus", "index", b"index", "machine", b"machine", "memory", b"memory", "ports", b"ports"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

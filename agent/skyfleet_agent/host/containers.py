@@ -95,6 +95,9 @@ class Docker:
         else:
             # CUDA images ask for every GPU, and get them where NVIDIA's runtime is the default.
             devices = [f'--gpus="device={",".join(gpus)}"' if gpus else "--env=NVIDIA_VISIBLE_DEVICES=void"]
+        devices += [f"--volume={disk.folder}:{disk.folder}" for disk in self._order.machine.disks]
+        if self._order.HasField("machine") and Path("/dev/fuse").exists():  # for buckets
+            devices += ["--device=/dev/fuse", "--cap-add=SYS_ADMIN", "--security-opt=apparmor=unconfined"]
         # Podman refuses a size for memory that is the host's.
         shares_memory = any(word.startswith("--ipc") for word in self._order.container.run_options)
         return [

@@ -1,19 +1,21 @@
 """One node on a host of a pool: a folder, and the processes that were started from it.
 
 Its warden holds `running.lock`, which the kernel releases on a crash or a restart.
-`python -m skyfleet_agent.host.node` is that warden, and reads the node's order from its input.
+`python -m skyfleet_agent.host.node` is that warden, and reads the node's order from its input. With a
+node's folder as its argument, it starts that node, as a rented machine does at each boot.
 """
 
 import contextlib
 import fcntl
 import os
+import shlex
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 from skyfleet_agent import surroundings
-from skyfleet_agent.host import network, places, warden
+from skyfleet_agent.host import machine, network, places, warden
 from skyfleet_agent.host.containers import Docker
 from skyfleet_proto.conventions import NODE_VARIABLE
 from skyfleet_proto.host_pb2 import NodeOrder, NodeStatus
@@ -48,6 +50,9 @@ class PoolNode:
             kept.container.ClearField("login")
         try:
             places.publish(self._folder / "order.pb", kept.SerializeToString())
+            if self.order.HasField("machine"):
+                command = shlex.join([*surroundings.PYTHON, "skyfleet_agent.host.node", str(self._folder)])
+                places.publish(self._folder / "on-boot", f"exec {command}\n".encode())
             self.start()
         except OSError:
             places.delete(self._folder)
@@ -112,12 +117,15 @@ class PoolNode:
             places.discard(folder)
 
     def guard(self) -> None:
-        self.order.agent.private_root = not self._container
-        self.order.agent.home = "" if self._container else str(self._box / "home")
+        is_alone = self.order.HasField("machine")
+        self.order.agent.private_root = not (self._container or is_alone)
+        self.order.agent.home = str(self._box / "home") * self.order.agent.private_root
         # The order in which nvidia-smi numbers them.
         environment = warden.login_environment() | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
         status = warden.read_status(self.mailbox)
         warden.Warden(self.order, self._box, self.mailbox, status, environment, self._container).run()
+        if is_alone and status.phase == NodeStatus.POWERED_OFF:
+            machine.power_off()
 
     def _is_running(self) -> bool:
         with contextlib.suppress(FileNotFoundError), (self._folder / "running.lock").open("rb") as lock:
@@ -152,4 +160,10 @@ class PoolNode:
 
 
 if __name__ == "__main__":
-    PoolNode(NodeOrder.FromString(sys.stdin.buffer.read())).guard()
+    if len(sys.argv) == 1:
+        PoolNode(NodeOrder.FromString(sys.stdin.buffer.read())).guard()
+    else:
+        with places.exclusively():
+            node = PoolNode(NodeOrder.FromString(Path(sys.argv[1], "order.pb").read_bytes()))
+            if node.status().phase not in LIVE:
+                node.start()

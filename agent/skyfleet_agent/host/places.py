@@ -1,12 +1,16 @@
 """Where things are on this machine, and how small files are written there."""
 
 import contextlib
+import fcntl
 import os
 import shutil
 import subprocess
 import sys
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
+
+from skyfleet_proto import fuse
 
 # ROOT/runtimes/ARCHITECTURE/BUILD/bin/skyfleet-agent
 RUNTIME = Path(sys.executable).parents[1]
@@ -56,6 +60,7 @@ def last_line(text: str) -> str:
 
 def delete(folder: Path) -> bool:
     """False if anything is left."""
+    fuse.unmount_under(folder)
     shutil.rmtree(folder, ignore_errors=True)
     if folder.exists():  # jobs leave read-only folders behind
         subprocess.run(["chmod", "-R", "u+rwX", folder], capture_output=True, check=False)
@@ -68,3 +73,14 @@ def discard(folder: Path) -> None:
     if not delete(folder):
         (ROOT / "undeletable").mkdir(exist_ok=True)
         folder.rename(ROOT / "undeletable" / uuid.uuid4().hex)
+
+
+@contextlib.contextmanager
+def exclusively() -> Iterator[None]:
+    """On the folder itself, since a full disk has no room for a lock file."""
+    folder = os.open(ROOT, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(folder)

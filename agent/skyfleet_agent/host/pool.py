@@ -25,7 +25,7 @@ def answer(request: HostRequest) -> HostView:
     view, wanted = _hardware(request.action == HostRequest.PROBE), request.node
     named = (wanted.deployment, wanted.attempt)
     try:
-        with _exclusively():
+        with places.exclusively():
             node = next((n for n in PoolNode.all() if (n.order.deployment, n.order.attempt) == named), None)
             _act(request, node, view)
         if node and request.action == HostRequest.REMOVE:
@@ -34,7 +34,7 @@ def answer(request: HostRequest) -> HostView:
             _await_start(node)
     except (RefusalError, containers.ContainerError, OSError) as error:
         view.refusal = getattr(error, "strerror", None) or str(error)
-    with _exclusively():
+    with places.exclusively():
         for each in PoolNode.all():
             listed = view.nodes.add(order=each.order, status=each.status())
             listed.order.ClearField("agent")
@@ -53,6 +53,9 @@ def _act(request: HostRequest, node: PoolNode | None, view: HostView) -> None:
         if request.action == HostRequest.CREATE:
             if places.is_on_a_network(places.ROOT):
                 raise RefusalError(f"{places.ROOT} is on a network file system; give the pool another folder")
+            if request.node.HasField("machine"):
+                for cloned in PoolNode.all():  # the disk is a copy of another cluster's
+                    cloned.delete()
             _require_room(request.node, view)
             PoolNode(request.node).create()
     elif request.action == HostRequest.START and node.status().phase not in LIVE:
@@ -116,17 +119,6 @@ def _gpus() -> HostView:
     if done.returncode:
         return HostView(gpu_problem=f"nvidia-smi failed: {done.stdout + done.stderr}")
     return HostView(gpu_listing=done.stdout)
-
-
-@contextlib.contextmanager
-def _exclusively() -> Iterator[None]:
-    """On the folder itself, since a full disk has no room for a lock file."""
-    folder = os.open(places.ROOT, os.O_RDONLY)
-    try:
-        fcntl.flock(folder, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(folder)
 
 
 if __name__ == "__main__":

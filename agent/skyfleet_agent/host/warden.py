@@ -14,7 +14,7 @@ import uuid
 from pathlib import Path
 
 from skyfleet_agent import process_tree
-from skyfleet_agent.host import network, places
+from skyfleet_agent.host import machine, network, places
 from skyfleet_agent.host.containers import Apptainer, ContainerError, Docker
 from skyfleet_proto.conventions import NODE_VARIABLE
 from skyfleet_proto.host_pb2 import NodeOrder, NodeStatus
@@ -93,6 +93,8 @@ class Warden:
         return True
 
     def _start(self) -> subprocess.Popen[bytes]:
+        if self._order.HasField("machine"):
+            machine.prepare(self._order.machine, self._box.parent, self._say)
         for folder in (self._box, self._box / "agent", self._box / "runtimes"):
             folder.mkdir(exist_ok=True)
             folder.chmod(0o777)  # for an image's user; the folder around the box is closed to others
@@ -103,7 +105,7 @@ class Warden:
             command = self._container.prepare(command, self._say)
         config = self._order.agent
         config.node, config.ip, config.boot_id = self._order.index, self._status.ip, uuid.uuid4().hex
-        config.port = self._status.port = network.free_port(config.ip)
+        config.port = self._status.port = config.port or network.free_port(config.ip)
         places.publish(self._box / "agent/config.pb", config.SerializeToString(), 0o644)
         with (self._box / "init.log").open("wb") as log:
             return subprocess.Popen(

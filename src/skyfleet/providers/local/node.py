@@ -26,6 +26,7 @@ from skyfleet.errors import TransientError
 from skyfleet.lifecycle.reports import Node, NodeState
 from skyfleet.providers.local import machine
 from skyfleet.providers.protocol import LaunchOrder
+from skyfleet_proto import fuse
 from skyfleet_proto.agent_pb2 import AgentConfig
 
 NODE_VARIABLE = "SKYFLEET_LOCAL_NODE"
@@ -161,6 +162,10 @@ class LocalNode:
                     process.send_signal(signal.SIGHUP)
 
     def delete(self) -> None:
+        try:
+            fuse.unmount_under(self.folder)
+        except OSError as error:
+            raise TransientError(str(error)) from None
         # Jobs leave read-only folders behind; Go's module cache is one.
         subprocess.run(["chmod", "-R", "u+rwX", self.folder], capture_output=True, check=False)
         shutil.rmtree(self.folder, ignore_errors=True)
