@@ -26,7 +26,11 @@ class Attaching:
         if self._work is None or request.occasion != self._occasion:
             if not (request.buckets or request.links):
                 return AttachProgress(stage=AttachProgress.UNKNOWN, architecture=os.uname().machine)
-            if request.buckets and not request.is_renewal and not self._files.archive(request.rclone).exists():
+            if (
+                request.buckets
+                and not request.is_renewal
+                and not self._files.archive(request.rclone).exists()
+            ):
                 return AttachProgress(stage=AttachProgress.LACKS_RCLONE)
             self._occasion, self._work = request.occasion, asyncio.create_task(self._everywhere(request))
         await asyncio.wait([work := self._work], timeout=WAIT_SECONDS)

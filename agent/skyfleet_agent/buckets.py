@@ -90,7 +90,9 @@ class Buckets:
     async def _add(self, new: Rclone) -> None:
         bucket, earlier = new.bucket, self._mounts.get(new.bucket.path)
         if earlier and _shape(earlier.bucket) != _shape(bucket) and await asyncio.to_thread(earlier.uploads):
-            raise MountError(f"{bucket.path} has cached writes on their way to {earlier.bucket.url}; try again")
+            raise MountError(
+                f"{bucket.path} has cached writes on their way to {earlier.bucket.url}; try again"
+            )
         if bucket.mode != Bucket.COPY:
             self._require_fuse(bucket)
         new.configure()

@@ -38,7 +38,9 @@ class DeniedBucketError(MountError):
 class Rclone:
     def __init__(self, layout: Layout, bucket: Bucket) -> None:
         self.bucket, self._tools = bucket, layout.tools
-        self._folder = layout.state / "buckets" / hashlib.sha256(f"{bucket.path} {bucket.url}".encode()).hexdigest()[:16]
+        self._folder = (
+            layout.state / "buckets" / hashlib.sha256(f"{bucket.path} {bucket.url}".encode()).hexdigest()[:16]
+        )
         self._source = f"bucket:{bucket.remote_path}"
         self._process: subprocess.Popen[bytes] | None = None
 
@@ -49,7 +51,11 @@ class Rclone:
         self._write("rclone.conf", "".join(["[bucket]\n", *lines]))
         if token := self.bucket.token if self.bucket.HasField("token") else None:
             stale_at = datetime.fromtimestamp(token.expires_at - EARLY_SECONDS, UTC)
-            keys = {"AccessKeyId": token.key_id, "SecretAccessKey": token.secret, "SessionToken": token.session}
+            keys = {
+                "AccessKeyId": token.key_id,
+                "SecretAccessKey": token.secret,
+                "SessionToken": token.session,
+            }
             self._write("token.json", json.dumps({"Version": 1, "Expiration": stale_at.isoformat(), **keys}))
             self._write("aws.conf", "[default]\ncredential_process = cat token.json\n")
 
@@ -59,7 +65,9 @@ class Rclone:
             return False
         quick = ["--retries=1", "--low-level-retries=2", "--contimeout=10s"]
         with contextlib.suppress(subprocess.TimeoutExpired):  # then it is being listed, and is large
-            if not json.loads(self._run("lsjson", "--stat", *quick, self._source, seconds=PROBE_SECONDS))["IsDir"]:
+            if not json.loads(self._run("lsjson", "--stat", *quick, self._source, seconds=PROBE_SECONDS))[
+                "IsDir"
+            ]:
                 return True
             listed = self._run("lsf", *quick, self._source, seconds=PROBE_SECONDS)
             if not listed and self.bucket.mode == Bucket.COPY and "/" in self.bucket.remote_path:
@@ -82,17 +90,26 @@ class Rclone:
     def mount(self, point: Path) -> None:
         """Writes that an earlier mount left in the cache are sent too."""
         self.unmount(point)
-        flags = [*_BY_MODE[self.bucket.mode], "--cache-dir=cache", "--dir-cache-time=10s", "--file-perms=0777"]
+        flags = [
+            *_BY_MODE[self.bucket.mode],
+            "--cache-dir=cache",
+            "--dir-cache-time=10s",
+            "--file-perms=0777",
+        ]
         flags += ["--rc", "--rc-no-auth", "--rc-addr=unix://rc.sock", f"--exclude=/{BUCKET_MARKER}"]
         with (self._folder / "log").open("wb") as log:
             command = ["mount", *flags, *self.bucket.flags, self._source, str(point)]
-            self._process = subprocess.Popen(**self._how(*command), stdout=log, stderr=log, start_new_session=True)
+            self._process = subprocess.Popen(
+                **self._how(*command), stdout=log, stderr=log, start_new_session=True
+            )
         deadline = time.monotonic() + MOUNT_SECONDS
         while not self.is_mounted(point):
             if self._process.poll() is not None or time.monotonic() > deadline:
                 self._process.kill()
                 why = _complaint((self._folder / "log").read_text(errors="replace"))
-                raise MountError(f"{self.bucket.url} cannot be mounted, though mode: COPY needs no FUSE: {why}")
+                raise MountError(
+                    f"{self.bucket.url} cannot be mounted, though mode: COPY needs no FUSE: {why}"
+                )
             time.sleep(0.02)
 
     def unmount(self, point: Path) -> None:
@@ -156,4 +173,7 @@ class Rclone:
 
 
 def _complaint(log: str) -> str:
-    return re.sub(r"^[\d/]+ [\d:]+ \w+ ?: ", "", log.strip().rpartition("\n")[2])[:400] or "rclone gave no reason"
+    return (
+        re.sub(r"^[\d/]+ [\d:]+ \w+ ?: ", "", log.strip().rpartition("\n")[2])[:400]
+        or "rclone gave no reason"
+    )

@@ -137,12 +137,17 @@ class Runs:
 
     async def _flush(self, folder: Path, run: RunId, log: Path | None) -> None:
         def is_hopeless() -> bool:
-            return folder in self._killed_at and time.monotonic() > self._killed_at[folder] + LAST_FLUSH_SECONDS
+            return (
+                folder in self._killed_at and time.monotonic() > self._killed_at[folder] + LAST_FLUSH_SECONDS
+            )
 
         await self._buckets.flush(lambda text: self._say(run, log, text), is_hopeless)
 
     def _say(self, run: RunId, log: Path | None, text: str) -> None:
-        with contextlib.suppress(OSError), (log or self._layout.prepare_log(run.job_id, run.stream)).open("a") as file:
+        with (
+            contextlib.suppress(OSError),
+            (log or self._layout.prepare_log(run.job_id, run.stream)).open("a") as file,
+        ):
             file.write(f"skyfleet: {text}\n")
 
     def _start_keeper(self, folder: Path, request: ExecuteRequest, log: Path | None) -> None:

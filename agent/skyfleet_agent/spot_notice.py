@@ -22,5 +22,8 @@ def _is_given(address: str) -> bool:
 
     with contextlib.suppress(OSError, ValueError, http.client.HTTPException):
         _, token = ask("PUT", "api/token", {"X-aws-ec2-metadata-token-ttl-seconds": "60"})
-        return ask("GET", "meta-data/spot/instance-action", {"X-aws-ec2-metadata-token": token.decode()})[0] == 200
+        return (
+            ask("GET", "meta-data/spot/instance-action", {"X-aws-ec2-metadata-token": token.decode()})[0]
+            == 200
+        )
     return False

@@ -23,6 +23,8 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [list]}
   # For SKYPILOT_DOCKER_* logins.
   - {apiGroups: [""], resources: [secrets], verbs: [create, delete]}
+  # For volumes.
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, get, list, delete]}
   # For resources.ports, and for the host names of a cluster of several pods.
   - {apiGroups: [""], resources: [services], verbs: [create, get, patch, delete]}
   - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [create, get, patch, delete]}
@@ -41,6 +43,8 @@ rules:
   # To find GPUs, and to refuse at once what could never fit.
   - {apiGroups: [""], resources: [nodes], verbs: [list]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get]}
+  # To refuse a volume whose class is missing.
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list]}
   # To say what is free.
   - {apiGroups: [""], resources: [pods], verbs: [list]}
 ---

@@ -17,7 +17,11 @@ def clean_environment():
     return {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(("SKYFLEET_", "SKYPILOT_", "OTEL_", "KUBECONFIG", "KUBERNETES_"))
+        if not name.startswith(("SKYFLEET_", "SKYPILOT_", "OTEL_", "KUBECONFIG", "KUBERNETES_", "AWS_"))
+    } | {
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     }
 
 

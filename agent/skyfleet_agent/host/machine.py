@@ -47,6 +47,8 @@ def _mount(disk: Disk) -> None:
 def _as_root(what: str, *command: str) -> None:
     # To a file, since a command may leave a daemon that would hold a pipe open.
     with (log := places.ROOT / "as-root.log").open("wb") as output:
-        code = subprocess.call(["sudo", "-n", *command], stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+        code = subprocess.call(
+            ["sudo", "-n", *command], stdin=subprocess.DEVNULL, stdout=output, stderr=output
+        )
     if code:
         raise OSError(f"{what} exited with {code}: {places.last_line(places.tail_of(log))}")

@@ -1,13 +1,11 @@
 """`python -m skyfleet_agent.host.pool` answers one HostRequest. The host has the last word on its GPUs."""
 
 import contextlib
-import fcntl
 import os
 import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
 
 from skyfleet_agent.host import containers, places, warden
 from skyfleet_agent.host.node import LIVE, PoolNode, host_boot_id

@@ -92,7 +92,7 @@ class Filing:
         for task in body.tasks if isinstance(body, JobsLaunchRequest) else [body]:
             if not isinstance(task, ExecRequest):
                 continue
-            digests = [digest for mount in task.mounts() for digest in mount.archives]
+            digests = task.digests()
             sizes = uploads.sizes(session, workspace_id, set(digests))
             if missing := [digest for digest in digests if digest not in sizes]:
                 raise InvalidError(f"Archive {missing[0]} has not been uploaded.")

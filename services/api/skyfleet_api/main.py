@@ -18,7 +18,18 @@ from skyfleet_api import problems
 from skyfleet_api.access import CallerDep, RequireToken, RuntimeDep
 from skyfleet_api.body_limit import LimitBodies
 from skyfleet_api.line_owners import LineOwners
-from skyfleet_api.routes import clusters, commands, jobs, managed, market, requests, tunnels, uploads
+from skyfleet_api.routes import (
+    clusters,
+    commands,
+    costs,
+    jobs,
+    managed,
+    market,
+    requests,
+    storage,
+    tunnels,
+    uploads,
+)
 
 MAX_TUNNEL_MESSAGE_BYTES = 2**20
 
@@ -52,7 +63,7 @@ def create_app(runtime: Runtime) -> FastAPI:
     # The middleware does the checking; this only tells OpenAPI.
     v1 = APIRouter(prefix="/v1", dependencies=[Depends(HTTPBearer())], responses=problems.RESPONSES)
     v1.get("/info")(get_info)
-    for module in (clusters, commands, jobs, managed, market, requests, uploads):
+    for module in (clusters, commands, costs, jobs, managed, market, requests, storage, uploads):
         v1.include_router(module.router)
     app.include_router(v1)
     app.include_router(tunnels.router)  # OpenAPI cannot describe a WebSocket

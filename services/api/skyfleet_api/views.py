@@ -16,7 +16,7 @@ def cluster(row: tables.Cluster) -> Cluster:
         created_at=row.created_at,
         num_nodes=row.num_nodes,
         offer=row.offer,
-        node_ips=[node.ip for node in row.nodes],
+        node_ips=[node.public_ip or node.ip for node in row.nodes],
         autostop=row.autostop,
         idle_since=row.agent.idle_since if row.agent and row.status is ClusterStatus.UP else None,
         provision_request_id=row.provision_request_id,

@@ -51,7 +51,7 @@ def _submission(transaction: Transaction, request: JobsLaunchRequest) -> Submiss
     candidates = [one for each in request.tasks for one in each.task.resources.candidates]
     submission = Submission(
         **command.tenancy,
-        id=uuid.uuid4(),
+        id=command.id,
         first_number=command.notes["first"],
         size=request.size,
         is_sweep=request.size > 1,

@@ -1,6 +1,7 @@
 """Telling the head agent how long it may stay idle."""
 
 from skyfleet.platform.workflow import Done, Outcome, Work
+from skyfleet.providers.protocol import SelfEnding
 from skyfleet.schemas.clusters import ClusterStatus
 from skyfleet.schemas.requests import AutostopRequest, LaunchRequest, RequestKind, Result, StartRequest
 from skyfleet.task.resources import Autostop
@@ -17,6 +18,9 @@ def apply_autostop(work: Work) -> Outcome:
     is_running = work.cluster.status is not ClusterStatus.STOPPED
     if policy or changed or work.command.notes.get("restarted"):
         if is_running:
+            provider, attempt_id = binding.provider(work), work.cluster.attempt_id
+            if attempt_id and isinstance(provider, SelfEnding):
+                provider.keep_disks_on_power_off(attempt_id, not (policy and policy.down))
             seconds = policy.idle_minutes * 60 if policy else None
             rule = policy or Autostop()
             binding.agent(work).set_autostop(

@@ -56,8 +56,10 @@ def provider(work: Work) -> Provider:
 
 def stoppable_provider(work: Work) -> Stoppable:
     found = provider(work)
+    advice = "Use down" if work.command.kind is RequestKind.STOP else "Add --down"
+    if work.cluster.offer and work.cluster.offer.use_spot:
+        raise ConflictError(f"A spot machine cannot be stopped. {advice}.")
     if not isinstance(found, Stoppable):
-        advice = "Use down" if work.command.kind is RequestKind.STOP else "Add --down"
         raise ConflictError(f"{found.display_name} cannot stop a cluster and keep its disks. {advice}.")
     return found
 

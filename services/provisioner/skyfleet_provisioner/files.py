@@ -1,11 +1,16 @@
 """Getting a task's uploads onto a cluster's nodes."""
 
+import hashlib
+import io
+import tarfile
 import time
 from collections.abc import Iterator
 from typing import IO
 
 from skyfleet.blobs import upload_key
+from skyfleet.bundle.base import tar_entry
 from skyfleet.platform.workflow import Again, Outcome, Work
+from skyfleet.providers.protocol import Lending
 from skyfleet.schemas.requests import ExecRequest, LaunchRequest
 from skyfleet_proto import agent_pb2 as pb
 from skyfleet_proto.conventions import CHUNK_BYTES
@@ -29,12 +34,27 @@ def send_files(work: Work) -> Outcome:
     deadline = time.monotonic() + SENDING_SECONDS
     for digest in missing:
         with work.runtime.blobs.open(upload_key(work.command.workspace_id, digest)) as archive:
-            agent.put_archive(_chunks(digest, archive))
+            agent.put_archive(chunks(digest, archive))
         if time.monotonic() > deadline:
             break
     return Again(0)
 
 
-def _chunks(digest: str, archive: IO[bytes]) -> Iterator[pb.ArchiveChunk]:
+def lend_credentials(work: Work) -> None:
+    """For `remote_identity: LOCAL_CREDENTIALS`."""
+    provider, attempt_id = (
+        binding.provider(work) if work.runtime.settings.is_standalone else None,
+        work.cluster.attempt_id,
+    )
+    if not (attempt_id and isinstance(provider, Lending)):
+        return
+    for path, content in provider.credential_files(attempt_id).items():
+        archive = tar_entry("file", content, 0o600) + bytes(2 * tarfile.BLOCKSIZE)
+        agent, digest = binding.agent(work), hashlib.sha256(archive).hexdigest()
+        agent.put_archive(chunks(digest, io.BytesIO(archive)))
+        agent.sync([pb.Mount(path=path, archives=[digest], is_file=True)])
+
+
+def chunks(digest: str, archive: IO[bytes]) -> Iterator[pb.ArchiveChunk]:
     while data := archive.read(CHUNK_BYTES):
         yield pb.ArchiveChunk(digest=digest, data=data)

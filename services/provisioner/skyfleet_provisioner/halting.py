@@ -6,7 +6,7 @@ A `begin_` step notes an `ending`, which is "stop" or an EndCause, and the steps
 import contextlib
 
 from skyfleet.errors import ConflictError, SkyfleetError
-from skyfleet.lifecycle.reports import NodeState
+from skyfleet.lifecycle.reports import NodeState, as_text
 from skyfleet.lifecycle.status import Activity
 from skyfleet.platform.workflow import Again, Done, Outcome, Transaction, Work
 from skyfleet.schemas.clusters import EndCause
@@ -109,6 +109,8 @@ def halt_nodes(work: Work) -> Outcome:
             nodes = provider.observe(attempt_id)
         except SkyfleetError as error:
             if not work.field("purge"):
+                with work.transaction() as transaction:
+                    transaction.note(halting_error=str(error))
                 raise
             with work.transaction() as transaction:
                 transaction.say(f"Forgetting the cluster, though {error}. The reaper will keep trying.")
@@ -138,6 +140,13 @@ def give_up_halting(work: Work) -> None:
         if transaction.command.notes.get("ending") not in (None, STOP):
             cluster.activity = Activity.TERMINATING
             clusters.finish_attempt(session, cluster)
+            why = {
+                "refusal": as_text(transaction.command.notes.get("halting_error") or work.command.error or "")
+            }
+            cluster.nodes = [
+                node if node.state is NodeState.ENDED else node.model_copy(update=why)
+                for node in cluster.nodes
+            ]
             clusters.restate(session, cluster)
             clusters.add_event(
                 session, cluster, f"not terminated yet, and still trying: {work.command.error}"

@@ -1,11 +1,15 @@
+import threading
+
 from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.worker import run_worker
 from skyfleet.platform.workflow import Workflow
 from skyfleet.schemas.requests import RequestKind
 from skyfleet.store.commands import PROVISIONER
 from skyfleet_provisioner import (
+    attaching,
     autostop,
     binding,
+    cloning,
     files,
     halting,
     hooks,
@@ -16,11 +20,15 @@ from skyfleet_provisioner import (
     pools,
     ports,
     provisioning,
+    removal,
     sellers,
+    volumes,
 )
+from skyfleet_provisioner.buckets import keeping
 
 _HALT = [halting.drain_jobs, hooks.run_hooks, halting.halt_nodes]
 _UNDO_HALT = [halting.give_up_halting]
+_DELETE = [removal.begin_deletion, removal.finish_deletion]
 
 WORKFLOWS = {
     RequestKind.PLAN: Workflow([placing.plan]),
@@ -37,16 +45,21 @@ WORKFLOWS = {
     RequestKind.LAUNCH: Workflow(
         [
             binding.inspect_cluster,
+            keeping.prepare_buckets,
+            cloning.make_image,
             placing.place,
             provisioning.provision,
             provisioning.await_agents,
+            cloning.discard_image,
+            attaching.attach_storage,
+            files.lend_credentials,
             files.send_files,
             ports.open_ports,
             hooks.set_hooks,
             autostop.apply_autostop,
             jobs.submit_job,
         ],
-        undo=[jobs.withdraw_job, halting.begin_rollback, *_HALT, *_UNDO_HALT],
+        undo=[jobs.withdraw_job, halting.begin_rollback, *_HALT, *_UNDO_HALT, cloning.discard_image],
     ),
     RequestKind.START: Workflow(
         [binding.inspect_cluster, provisioning.provision, provisioning.await_agents, autostop.apply_autostop],
@@ -55,7 +68,12 @@ WORKFLOWS = {
     RequestKind.EXEC: Workflow(
         [jobs.admit_exec, files.send_files, jobs.submit_job], undo=[jobs.withdraw_job]
     ),
-    RequestKind.JOBS_LAUNCH: Workflow([managed.vet_jobs]),
+    RequestKind.JOBS_LAUNCH: Workflow([managed.vet_jobs, keeping.prepare_buckets, managed.hand_over]),
+    RequestKind.RENEW: Workflow([attaching.renew_tokens], undo=[attaching.report_failed_renewal]),
+    RequestKind.VOLUMES_APPLY: Workflow([volumes.apply_volume], undo=[volumes.abandon_volume]),
+    RequestKind.VOLUMES_INSPECT: Workflow([volumes.inspect_volumes]),
+    RequestKind.VOLUMES_DELETE: Workflow(_DELETE, cancellable=False),
+    RequestKind.STORAGE_DELETE: Workflow(_DELETE, cancellable=False),
     RequestKind.JOIN: Workflow([managed.set_peers, autostop.apply_autostop, jobs.submit_job]),
     RequestKind.CANCEL: Workflow([jobs.cancel_jobs, jobs.await_cancelled], cancellable=False),
     RequestKind.AUTOSTOP: Workflow([binding.bind_cluster, autostop.apply_autostop], cancellable=False),
@@ -66,4 +84,6 @@ WORKFLOWS = {
 
 
 def serve() -> None:
-    run_worker(Runtime.for_service(PROVISIONER), PROVISIONER, WORKFLOWS)
+    runtime = Runtime.for_service(PROVISIONER)
+    threading.Thread(target=removal.sweep_forever, args=[runtime], daemon=True).start()
+    run_worker(runtime, PROVISIONER, WORKFLOWS)

@@ -11,14 +11,14 @@ from skyfleet.platform.workflow import Again, HandOver, Outcome, Work
 from skyfleet.schemas.offers import Offer
 from skyfleet.schemas.requests import JobsLaunchRequest, JobTask
 from skyfleet.store.wakes import JOBS_CONTROLLER
-from skyfleet_provisioner import binding, placing
+from skyfleet_provisioner import binding, pinning, placing
 from skyfleet_provisioner.jobs import SILENT_AGENT_SECONDS
 from skyfleet_provisioner.sellers import Sellers
 
 OFFERS_CONSIDERED = 2000
 
 
-def vet_jobs(work: Work) -> Outcome:
+def vet_jobs(work: Work) -> None:
     """Refuses what could never run, and notes the machines that each task would compete for."""
     request = work.body(JobsLaunchRequest)
     refuse_admin_policy(work.runtime)
@@ -39,6 +39,11 @@ def vet_jobs(work: Work) -> Outcome:
     ]
     with work.transaction() as transaction:
         transaction.note(supplies=supplies, together_in=[place.model_dump() for place in places])
+    for each in request.tasks:
+        pinning.hold_volumes(work, each)
+
+
+def hand_over(work: Work) -> Outcome:
     return HandOver(JOBS_CONTROLLER)
 
 
@@ -54,13 +59,13 @@ def set_peers(work: Work) -> Outcome:
 def _choices(work: Work, task: JobTask, heading: str) -> list[optimizer.Choice]:
     sellers = Sellers(work, task.config)
     try:
-        choices = list(itertools.islice(placing.rank(sellers, task.task), OFFERS_CONSIDERED))
+        choices = list(itertools.islice(placing.rank(sellers, pinning.pinned(work, task)), OFFERS_CONSIDERED))
     except ResourcesUnavailableError as error:
         raise ResourcesUnavailableError(f"{heading}{error}") from None
     # Labels show in listings, whatever the provider makes of them.
     unlabelled = choices[0].resources.model_copy(update={"labels": {}})
     best = dataclasses.replace(choices[0], resources=unlabelled)
-    placing.say_caveats(work, sellers, best, [mount.path for mount in task.file_mounts])
+    placing.say_caveats(work, sellers, best, task.mount_paths())
     return choices
 
 

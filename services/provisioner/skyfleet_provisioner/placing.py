@@ -16,13 +16,13 @@ from skyfleet.platform.trust import Trust
 from skyfleet.platform.workflow import BackTo, Done, Outcome, Transaction, Work
 from skyfleet.providers.errors import OutOfCapacityError, QuotaExceededError
 from skyfleet.schemas.offers import Offer, Placement
-from skyfleet.schemas.requests import LaunchRequest, PlanRequest, Result, TaskRequest
+from skyfleet.schemas.requests import LaunchRequest, PinnedTask, PlanRequest, Result
 from skyfleet.store import clusters, shortages
 from skyfleet.store.database import signals
 from skyfleet.store.tables import Attempt, Cluster
 from skyfleet.task.model import TaskSpec
 from skyfleet.task.resources import JobRecovery, Resources
-from skyfleet_provisioner import binding
+from skyfleet_provisioner import binding, pinning
 from skyfleet_provisioner.sellers import Sellers
 
 SHOWN_IN_A_PLAN = 5
@@ -38,7 +38,7 @@ def plan(work: Work) -> Outcome:
         _say_what_is_kept(work, request, request.mount_paths)
         return Done(Result(cluster_id=work.cluster.id, offer=work.cluster.offer))
     sellers = Sellers(work, request.config)
-    ranking, recent = rank(sellers, request.task), _recent_shortages(work)
+    ranking, recent = rank(sellers, pinning.pinned(work, request)), _recent_shortages(work)
     best = optimizer.runners_up(in_trying_order(ranking, [], recent), SHOWN_IN_A_PLAN)
     say_caveats(work, sellers, best[0], request.mount_paths)
     lately = [f"{shortage} (lately, so it is tried last)" for shortage in recent[:SHOWN_SHORTAGES]]
@@ -52,7 +52,7 @@ def plan(work: Work) -> Outcome:
 
 def place(work: Work) -> Outcome:
     request = work.body(LaunchRequest)
-    mount_paths = [mount.path for mount in request.file_mounts]
+    mount_paths = request.mount_paths()
     refuse_admin_policy(work.runtime)
     if work.has_cluster and work.cluster.attempt_id:
         if not work.command.notes.get("created"):
@@ -61,13 +61,15 @@ def place(work: Work) -> Outcome:
 
     sellers = Sellers(work, request.config)
     tried = _tried(work)
-    choices = _for_its_job(work, request.task, rank(sellers, request.task))
+    choices = _for_its_job(work, request.task, rank(sellers, pinning.pinned(work, request)))
     choice = next(iter(in_trying_order(choices, tried, _recent_shortages(work))), None)
     if choice is None:
         return _out_of_places(work, tried, request.retry_until_up)
     offer = choice.offer
     say_caveats(work, sellers, choice, mount_paths)
     scope = sellers.scope_of(offer)
+    mounted = pinning.mounted(work, request, offer, scope)
+    pinning.hold_volumes(work, request)
     with work.transaction() as transaction:
         cluster = transaction.cluster if work.has_cluster else _new_cluster(work, transaction, request.task)
         attempt = Attempt(
@@ -79,6 +81,7 @@ def place(work: Work) -> Outcome:
             offer=offer,
             resources=choice.resources,
             sealed_settings=work.runtime.sealer.seal(sellers.config.of_launch(offer.cloud, offer.region)),
+            volumes=mounted or None,
         )
         transaction.session.add(attempt)
         cluster.attempt_id, cluster.account_id, cluster.offer = attempt.id, attempt.account_id, offer
@@ -89,7 +92,7 @@ def place(work: Work) -> Outcome:
 
 def has_another_place(work: Work, offer: Offer) -> bool:
     request = work.body(LaunchRequest)
-    ranking = optimizer.rank(request.task, Sellers(work, request.config).for_resources)
+    ranking = optimizer.rank(pinning.pinned(work, request), Sellers(work, request.config).for_resources)
     tried = [*_tried(work), Shortage(kind="capacity", offer=offer, reason="")]
     return next(iter(in_trying_order(_for_its_job(work, request.task, ranking), tried, [])), None) is not None
 
@@ -162,16 +165,19 @@ def _recent_shortages(work: Work) -> list[Shortage]:
 
 
 def say_caveats(work: Work, sellers: Sellers, choice: optimizer.Choice, mount_paths: Sequence[str]) -> None:
-    placed = choice.resources.model_copy(update={"region": choice.offer.region, "zone": choice.offer.zone})
+    placed = choice.resources.model_copy(
+        update=choice.offer.model_dump(include={"region", "zone", "instance_type"})
+    )
     for caveat in sellers.provider(choice.offer.cloud).caveats(placed, mount_paths):
         work.say(caveat)
 
 
-def _say_what_is_kept(work: Work, request: TaskRequest, mount_paths: Sequence[str]) -> None:
+def _say_what_is_kept(work: Work, request: PinnedTask, mount_paths: Sequence[str]) -> None:
     """For a launch onto a cluster that exists."""
     resources = fitting(work.cluster, request.task)
     if work.cluster.attempt_id is None:
         return
+    pinning.require_mounted(work, request)
     for caveat in binding.provider(work).caveats(resources, mount_paths):
         work.say(caveat)
     with work.runtime.transaction() as session:

@@ -1,18 +1,23 @@
 """Getting a cluster's nodes running and its agents answering."""
 
+import functools
+import random
+from uuid import UUID
+
 from sqlalchemy import bindparam, func, select
 
 from skyfleet.errors import ClusterNotUpError, ConflictError, ResourcesUnavailableError, TransientError
 from skyfleet.lifecycle.reports import NodeState
 from skyfleet.lifecycle.status import Activity, Status, derive_status, details
 from skyfleet.nodes.channels import agent_config
+from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.trust import Trust
 from skyfleet.platform.workflow import Again, BackTo, Outcome, Work
-from skyfleet.providers.errors import DeniedHereError, OutOfCapacityError
+from skyfleet.providers.errors import DeniedHereError, OutOfCapacityError, ThrottledError
 from skyfleet.providers.protocol import LaunchOrder, RegistryLogin
 from skyfleet.schemas.clusters import ClusterStatus
 from skyfleet.schemas.requests import LaunchRequest
-from skyfleet.store import clusters
+from skyfleet.store import clusters, commands
 from skyfleet.store.tables import Attempt, Cluster
 from skyfleet_provisioner import binding, hooks, placing
 
@@ -23,7 +28,8 @@ QUIET_BOOT_CHECKS = 5
 UNANSWERED_TRIES = 7
 
 _ORDERED = (
-    select(Attempt.id, Attempt.offer, Attempt.resources, Attempt.sealed_settings, Cluster.sealed_trust)
+    select(Attempt.id, Attempt.offer, Attempt.resources, Attempt.sealed_settings, Attempt.volumes)
+    .add_columns(Cluster.sealed_trust)
     .add_columns((func.now() - Attempt.created_at).label("waited"))
     .join_from(Attempt, Cluster, Cluster.id == Attempt.cluster_id)
     .where(Attempt.id == bindparam("id"))
@@ -72,6 +78,9 @@ def _launch_nodes(work: Work) -> Outcome:
         if not placing.has_another_place(work, order.offer):
             raise
         return placing.move_on(work, order.offer, OutOfCapacityError(str(error)))
+    except ThrottledError as error:
+        work.say(f"Waiting: {error}.")
+        return Again(random.uniform(0.5, 1) * min(1 + work.command.tries, LONGEST_BOOT_CHECK_SECONDS))
     except TransientError as error:
         if any(node.awaits_capacity for node in work.cluster.nodes):  # it keeps its place in the queue
             work.say(f"Waiting: {error}")
@@ -112,7 +121,14 @@ def _order(work: Work) -> LaunchOrder:
         notice_seconds=hooks.seconds_by_event(request.hooks).get("preemption", 0),
         waited_seconds=attempt.waited.total_seconds(),
         is_managed=cluster.managed_job_id is not None,
+        volumes=attempt.volumes or (),
+        wake=functools.partial(_wake, work.runtime, cluster.id),
     )
+
+
+def _wake(runtime: Runtime, cluster_id: UUID) -> None:
+    with runtime.transaction() as session:
+        commands.wake_for_cluster(session, cluster_id)
 
 
 def _start_stopped_nodes(work: Work) -> Outcome:

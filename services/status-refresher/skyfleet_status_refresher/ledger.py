@@ -18,6 +18,7 @@ from skyfleet.platform.trust import Trust
 from skyfleet.schemas.jobs import JobStatus
 from skyfleet.schemas.requests import RequestKind
 from skyfleet.store import clusters, commands, jobs, wakes
+from skyfleet.store.database import now
 from skyfleet.store.scopes import Scope
 from skyfleet.store.tables import Attempt, Cluster, Command, Job, LogSegment
 from skyfleet_proto import agent_pb2 as pb
@@ -102,6 +103,20 @@ class Ledger:
             # After filing: the API, too, takes the lane's lock before any command's row.
             if before is None or (before.fault, before.silent_nodes) != (report.fault, report.silent_nodes):
                 commands.wake_for_cluster(session, cluster.id)
+
+    def ask_for_tokens(self) -> None:
+        """At most once a minute, since a tenant controls what their agent reports."""
+        with self._fenced() as (session, cluster):
+            key = f"renew/{cluster.id}/{now(session):%F %H:%M}"
+            commands.file(
+                session,
+                cluster.tenancy,
+                RequestKind.RENEW,
+                cluster.name,
+                {},
+                cluster_id=cluster.id,
+                idempotency_key=key,
+            )
 
     def store_segments(self, job: JobKey, chunks: Sequence[pb.LogChunk]) -> None:
         segments = []

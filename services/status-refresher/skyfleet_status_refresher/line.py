@@ -55,6 +55,7 @@ class Line:
         self._has_pending = asyncio.Event()
         self._is_no_trickle = asyncio.Event()
         self._connect_seconds = CONNECT_SECONDS[0]
+        self._renewal_round = 0
         self._upgrading: asyncio.Task[None] | None = None
         self._task = asyncio.create_task(self._hold())
         self.logs = LiveLogs()
@@ -153,6 +154,9 @@ class Line:
         idle_since = moment(report.idle_since) if report.HasField("idle_since") else None
         seen = AgentReport(fault=fault, silent_nodes=tuple(report.silent_nodes), idle_since=idle_since)
         await asyncio.to_thread(self._ledger.record_report, seen, report.autostop_due)
+        if report.renewal_round not in (0, self._renewal_round):
+            await asyncio.to_thread(self._ledger.ask_for_tokens)
+        self._renewal_round = report.renewal_round
         if report.silent_nodes:
             self._lookout.ask(briefing.scope, briefing.head.attempt_id)
         if is_outdated(report.build) and not (self._upgrading and not self._upgrading.done()):

@@ -17,10 +17,11 @@ from skyfleet.errors import SkyfleetError
 from skyfleet.lifecycle.reports import Node, NodeState
 from skyfleet.platform.accounts import provider_of
 from skyfleet.platform.runtime import Runtime
-from skyfleet.providers.protocol import Rationed, Watchable
+from skyfleet.providers.protocol import Littering, Rationed, Watchable
 from skyfleet.store import commands
 from skyfleet.store.scopes import Scope
 from skyfleet.store.tables import Attempt, Cluster
+from skyfleet_status_refresher.reaper import sweep
 from skyfleet_status_refresher.survey import survey
 
 # A scope that is being watched is listed this many times less often.
@@ -48,6 +49,8 @@ class Lookout:
         self._watches: dict[Scope, asyncio.Task[None]] = {}
         self._factors: dict[Scope, int] = {}
         self._rationed: set[Scope] = set()
+        self._littered: set[Scope] = set()
+        self._sweeps: dict[Scope, asyncio.Task[None]] = {}
         self._surveys: dict[Scope, asyncio.Task[None]] = {}
         self._wanted: dict[Scope, _Wanted] = {}
         self._askers: Counter[Scope] = Counter()
@@ -59,6 +62,7 @@ class Lookout:
             self._watches.pop(scope).cancel()
             self._surveyed_at.pop(scope, None)
             self._rationed.discard(scope)
+            self._littered.discard(scope)
             self._factors.pop(scope, None)
         for scope in scopes:
             if scope not in self._watches:
@@ -66,6 +70,8 @@ class Lookout:
             every = self._runtime.settings.survey_seconds * self._factors.get(scope, 1)
             if scope not in self._surveyed_at or time.monotonic() - self._surveyed_at[scope] >= every:
                 self.ask(scope)
+            if scope in self._littered and scope not in self._sweeps:
+                self._sweeps[scope] = asyncio.create_task(self._sweep(scope))
 
     def ask(self, scope: Scope, attempt_id: UUID | None = None) -> None:
         """However many ask at once, a scope has one listing in flight and one to follow."""
@@ -95,6 +101,14 @@ class Lookout:
                 _log_failure("survey", scope, error)
         del self._surveys[scope], self._askers[scope]
 
+    async def _sweep(self, scope: Scope) -> None:
+        try:
+            await asyncio.wrap_future(self._threads.submit(sweep, self._runtime, scope))
+        except Exception as error:
+            _log_failure("sweep", scope, error)
+        await asyncio.sleep(self._runtime.settings.sweep_seconds)
+        del self._sweeps[scope]
+
     async def _watch(self, scope: Scope) -> None:
         pause: float = REWATCH_SECONDS[0]
         while True:
@@ -103,6 +117,7 @@ class Lookout:
                 if isinstance(provider, Rationed):
                     self._rationed.add(scope)
                     self._factors[scope] = provider.listing_factor
+                self._littered |= {scope} if isinstance(provider, Littering) else set()
                 if not isinstance(provider, Watchable):
                     return
                 async for node in provider.changes():

@@ -10,10 +10,17 @@ from skyfleet.platform.worker import run_worker
 from skyfleet.platform.workflow import Workflow
 from skyfleet.schemas.requests import RequestKind
 from skyfleet.store.commands import STATUS_REFRESHER
+from skyfleet_status_refresher import orphans
 from skyfleet_status_refresher.refresh import refresh
 from skyfleet_status_refresher.switchboard import Switchboard
 
 RESIGN_SECONDS = 5
+
+WORKFLOWS = {
+    RequestKind.REFRESH: Workflow([refresh]),
+    RequestKind.ORPHANS: Workflow([orphans.list_orphans]),
+    RequestKind.ORPHANS_DELETE: Workflow([orphans.choose_orphans, orphans.delete_orphans]),
+}
 
 
 def serve() -> None:
@@ -25,7 +32,7 @@ def serve() -> None:
     thread = threading.Thread(target=_run_or_die, args=(loop, switchboard), daemon=True)
     thread.start()
     try:
-        run_worker(runtime, STATUS_REFRESHER, {RequestKind.REFRESH: Workflow([refresh])})
+        run_worker(runtime, STATUS_REFRESHER, WORKFLOWS)
     finally:
         loop.call_soon_threadsafe(switchboard.cancel)
         thread.join(RESIGN_SECONDS)

@@ -2,15 +2,18 @@
 
 import functools
 from collections.abc import Sequence
+from datetime import timedelta
 
 import structlog
-from sqlalchemy import ARRAY, Uuid, any_, literal, select, update
+from sqlalchemy import ARRAY, Uuid, any_, func, literal, select, update
 
 from skyfleet.errors import SkyfleetError
 from skyfleet.lifecycle.reaping import find_leftovers
-from skyfleet.lifecycle.reports import Node
+from skyfleet.lifecycle.reports import Belonging, Node
+from skyfleet.platform.accounts import provider_of
 from skyfleet.platform.runtime import Runtime
-from skyfleet.providers.protocol import Provider
+from skyfleet.providers.protocol import Littering, Provider
+from skyfleet.store import metering
 from skyfleet.store.scopes import Scope
 from skyfleet.store.tables import Attempt
 
@@ -40,10 +43,33 @@ def reap(runtime: Runtime, scope: Scope, provider: Provider, nodes: Sequence[Nod
             continue
         with runtime.transaction() as session:
             session.execute(update(Attempt).filter_by(id=attempt_id).values(released=True))
+            metering.close(session, attempt_id)
         log.info("attempt_reaped", attempt=str(attempt_id))
     for node in leftovers.orphans:
         _report_once(node.id)
     return leftovers.orphans
+
+
+def sweep(runtime: Runtime, scope: Scope) -> Sequence[Belonging]:
+    """The same for disks, addresses and the like, which a provider frees only a while after their nodes."""
+    provider = provider_of(runtime, scope)
+    if not isinstance(provider, Littering):
+        return []
+    belongings = provider.belongings()
+    attempt_ids = literal(list({each.attempt_id for each in belongings}), ARRAY(Uuid))
+    grace = timedelta(seconds=runtime.settings.sweep_seconds)
+    is_due = Attempt.released & (Attempt.finished_at < func.now() - grace)
+    due = {
+        row[0]: row[1]
+        for row in runtime.read(select(Attempt.id, is_due).where(Attempt.id == any_(attempt_ids)))
+    }
+    for belonging in belongings:
+        try:
+            if due.get(belonging.attempt_id):
+                provider.discard(belonging)
+        except SkyfleetError as error:
+            log.warning("reaping_failed", kind=belonging.kind, id=belonging.id, error=str(error))
+    return [each for each in belongings if each.attempt_id not in due]
 
 
 @functools.lru_cache(maxsize=10_000)

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from uuid import UUID
 
 import structlog
 from sqlalchemy import select
@@ -11,16 +10,15 @@ from sqlalchemy import select
 from skyfleet.errors import SkyfleetError
 from skyfleet.lifecycle.reports import HEAD_SILENT
 from skyfleet.nodes.agent_client import AgentClient, SilentAgentError
-from skyfleet.platform.accounts import provider_of
 from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.workflow import Done, Outcome, Work
-from skyfleet.providers.protocol import Scoped
 from skyfleet.schemas.clusters import ClusterStatus, EndCause
 from skyfleet.schemas.requests import EndedCluster, RefreshFailure, RefreshRequest, Result
-from skyfleet.store import clusters, scopes
+from skyfleet.store import clusters
 from skyfleet.store.paging import matches, might_match
 from skyfleet.store.scopes import Scope
-from skyfleet.store.tables import Account, Attempt, Cluster
+from skyfleet.store.tables import Attempt, Cluster
+from skyfleet_status_refresher import orphans
 from skyfleet_status_refresher.survey import survey
 
 PROBE_SECONDS = 2
@@ -44,8 +42,6 @@ def refresh(work: Work) -> Outcome:
             for c in session.scalars(asked.where(Cluster.ended_at.is_(None)))
             if matches(c.name, request.names)
         ]
-        account_ids = session.scalars(select(Account.id).filter_by(workspace_id=command.workspace_id)).all()
-        in_use = scopes.in_use(session, account_ids)
         placed = select(Attempt.cluster_id, Attempt.account_id, Attempt.scope).filter_by(
             workspace_id=command.workspace_id, finished_at=None
         )
@@ -55,13 +51,13 @@ def refresh(work: Work) -> Outcome:
     # Scopes with none of the clusters asked about are for finding orphans, when all are asked about.
     wanted = {scope_of[cluster.id] for cluster in live if cluster.id in scope_of}
     if not request.names:
-        wanted |= in_use | {scope for one in account_ids for scope in _usual_scopes(runtime, one)}
+        wanted |= orphans.every_scope(runtime, command.workspace_id, lambda _: None)  # `check` says why
     with ThreadPoolExecutor(PROBES_AT_ONCE) as pool:
         surveys = {scope: pool.submit(survey, runtime, scope) for scope in wanted}
     for scope, surveyed in surveys.items():
         try:
             failures = surveyed.result().failures
-            result.orphans += [node.id for node in surveyed.result().orphans]
+            result.orphans += [orphans.shown(runtime, scope, node) for node in surveyed.result().orphans]
         except Exception as error:
             log.warning("survey_failed", account=str(scope.account_id), scope=scope.name, exc_info=True)
             reason = str(error) if isinstance(error, SkyfleetError) else "the provider could not be asked"
@@ -88,15 +84,6 @@ def refresh(work: Work) -> Outcome:
                     )
                 )
     return Done(result)
-
-
-def _usual_scopes(runtime: Runtime, account_id: UUID) -> list[Scope]:
-    try:
-        provider = provider_of(runtime, Scope(account_id))
-        names = provider.usual_scopes() if isinstance(provider, Scoped) else [""]
-    except SkyfleetError:
-        return []  # `check` says why
-    return [Scope(account_id, name) for name in names]
 
 
 def _probe_all(runtime: Runtime, up: Sequence[Cluster]) -> list[RefreshFailure]:

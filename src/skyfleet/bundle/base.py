@@ -61,7 +61,7 @@ def _unpacked(architecture: str, scratch: Path) -> Path:
     prefix = scratch / architecture
     if not prefix.exists():
         with ThreadPoolExecutor(8) as pool:
-            archives = list(pool.map(lambda one: _fetch(one, scratch), lock.downloads(architecture)))
+            archives = list(pool.map(lambda one: fetch(one, scratch), lock.downloads(architecture)))
         for archive in archives:
             if archive.suffix == ".conda":
                 extract(archive, prefix)
@@ -71,7 +71,7 @@ def _unpacked(architecture: str, scratch: Path) -> Path:
     return prefix
 
 
-def _fetch(download: lock.Download, folder: Path) -> Path:
+def fetch(download: lock.Download, folder: Path) -> Path:
     mirror = os.environ.get("SKYFLEET_CONDA_CHANNEL", "").rstrip("/")
     url = download["url"].replace(_CONDA_FORGE, mirror) if "://" in mirror else download["url"]
     try:

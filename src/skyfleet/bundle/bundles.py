@@ -5,12 +5,16 @@ import functools
 import gzip
 import hashlib
 import importlib.util
+import os
 import re
+import sys
 import tarfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import IO
 
 import skyfleet
-from skyfleet.bundle import base, lock
+from skyfleet.bundle import base, lock, rclone
 from skyfleet.errors import SkyfleetError
 
 # A container's first process, and what puts the runtime beside it.
@@ -30,17 +34,35 @@ class Bundles:
         return any(self._path(architecture).exists() for architecture in lock.PLATFORMS)
 
     def base(self, architecture: str) -> Path:
-        """Built on first use, by one process while the others wait."""
-        if architecture not in lock.PLATFORMS:
-            raise SkyfleetError(f"Nodes must be {' or '.join(lock.PLATFORMS)}, and not {architecture[:40]}.")
-        path = self._path(architecture)
+        _conda_platform(architecture)
+        return self._built(self._path(architecture), functools.partial(base.build_base, architecture))
+
+    def rclone(self, platform: str | None = None) -> Path:
+        """The program itself, by default for this machine."""
+        system = "osx" if sys.platform == "darwin" else "linux"
+        platform = platform or f"{system}-{os.uname().machine.replace('x86_64', '64')}"
+        path = self._folder / f"rclone-{rclone.VERSION}-{platform}"
+        return self._built(path, functools.partial(rclone.build, platform), 0o755)
+
+    def packed_rclone(self, architecture: str) -> tuple[Path, str]:
+        """Gzipped, for a node, with its SHA-256."""
+        program = self.rclone(_conda_platform(architecture))
+        packed = self._built(
+            program.with_name(f"{program.name}.gz"),
+            lambda into: into.write(gzip.compress(program.read_bytes(), 3, mtime=0)),
+        )
+        return packed, _digest(packed)
+
+    def _built(self, path: Path, build: Callable[[IO[bytes]], object], mode: int = 0o644) -> Path:
+        """On first use, by one process while the others wait."""
         if not path.exists():
             self._folder.mkdir(parents=True, exist_ok=True)
             with (self._folder / "building.lock").open("wb") as turn:
                 fcntl.flock(turn, fcntl.LOCK_EX)
                 if not path.exists():
                     with path.with_suffix(".part").open("wb") as staged:
-                        base.build_base(architecture, staged)
+                        build(staged)
+                    path.with_suffix(".part").chmod(mode)
                     path.with_suffix(".part").replace(path)
         return path
 
@@ -64,6 +86,18 @@ def current_build() -> str:
 def is_outdated(build: str) -> bool:
     """Not if it is a later release's, as while the replicas of a server are being upgraded."""
     return build != current_build() and _release(build) <= _release(current_build())
+
+
+def _conda_platform(architecture: str) -> str:
+    if architecture not in lock.PLATFORMS:
+        raise SkyfleetError(f"Nodes must be {' or '.join(lock.PLATFORMS)}, and not {architecture[:40]}.")
+    return lock.PLATFORMS[architecture]
+
+
+@functools.cache
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _release(build: str) -> list[int]:

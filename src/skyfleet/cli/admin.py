@@ -7,8 +7,10 @@ import tenacity
 
 from skyfleet.bundle.bundles import Bundles
 from skyfleet.bundle.lock import PLATFORMS
-from skyfleet.errors import TransientError
+from skyfleet.cli.output import remark, warn
+from skyfleet.errors import SkyfleetError, TransientError
 from skyfleet.platform.bootstrap import bootstrap
+from skyfleet.platform.cataloguing import build_catalog
 from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.settings import load_settings
 from skyfleet.task.infra import cloud_name
@@ -33,6 +35,7 @@ def admin() -> None:
 @click.option(
     "--enable", multiple=True, metavar="PROVIDER", help="Give the workspace an account for this provider."
 )
+@click.option("--aws-if-configured", is_flag=True, hidden=True)
 @click.option(
     "--kubeconfig",
     metavar="FILES",
@@ -55,6 +58,7 @@ def init(
     workspace: str,
     local_nodes: Path | None,
     enable: Sequence[str],
+    aws_if_configured: bool,
     kubeconfig: str | None,
     ssh_config: Path | None,
     slurm_config: Path | None,
@@ -68,6 +72,8 @@ def init(
     accounts: dict[str, dict[str, str]] = {cloud_name(provider): {} for provider in enable}
     if "kubernetes" in accounts:
         accounts["kubernetes"]["in_cluster"] = "yes"
+    if aws_if_configured:
+        accounts["aws"] = {"if_configured": "yes"}
     if kubeconfig:
         paths = [str(Path(path).expanduser().absolute()) for path in kubeconfig.split(os.pathsep) if path]
         accounts.setdefault("kubernetes", {})["kubeconfig"] = os.pathsep.join(paths)
@@ -93,3 +99,16 @@ def runtime(folder: Path) -> None:
     """Build the node runtimes in FOLDER, for a server with no route out. See SKYFLEET_RUNTIME_FOLDER."""
     for architecture in PLATFORMS:
         click.echo(Bundles(folder).base(architecture))
+        try:
+            click.echo(Bundles(folder).packed_rclone(architecture)[0])
+        except SkyfleetError as error:
+            warn(str(error))
+
+
+@admin.command()
+@click.argument("cloud")
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+@click.option("--region", "regions", multiple=True, help="Only this one. By default, all that are enabled.")
+def catalog(cloud: str, folder: Path, regions: Sequence[str]) -> None:
+    """Build FOLDER/CLOUD/vms.csv from the cloud's own APIs, with your credentials. See SKYFLEET_CATALOG_DIR."""
+    click.echo(build_catalog(cloud_name(cloud), folder, regions, remark))

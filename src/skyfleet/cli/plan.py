@@ -12,9 +12,9 @@ from skyfleet.sdk.tasks import Task
 from skyfleet.task.model import GitSource
 
 
-def show_plan(task: Task, name: str, in_full: bool) -> str | None:
+def show_plan(task: Task, name: str, in_full: bool, clone_disk_from: str | None) -> str | None:
     """Returns the question to ask, if there is one."""
-    result = session.wait(submission.plan(task.resolved, name))
+    result = session.wait(submission.plan(task.resolved, name, clone_disk_from))
     question: str | None = f"Launch cluster {name}?"
     if result.placement and result.offer:
         click.echo(f"New cluster {name}: {result.offer.describe(task.num_nodes)} on {result.offer.infra}.")

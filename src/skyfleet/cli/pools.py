@@ -4,14 +4,11 @@ import sys
 from pathlib import Path
 
 import click
-from pydantic import BaseModel
 
 from skyfleet.cli import host_tables, options, output, session
 from skyfleet.client import pool_file
 from skyfleet.schemas.pools import HostKeyRequest, PoolHostRequest, PoolsDownRequest
-from skyfleet.schemas.requests import RequestKind, Result
-from skyfleet.sdk.connection import connect
-from skyfleet.sdk.requests import RequestId
+from skyfleet.schemas.requests import RequestKind
 
 _pool = click.option(
     "--infra",
@@ -35,7 +32,7 @@ def ssh() -> None:
 def up(pool: str | None, path: Path | None, run_async: bool) -> None:
     """Give each pool in the file just the hosts that it lists. Exits with 1 if a host cannot be used."""
     request = pool_file.read_pools(path or pool_file.usual_file(), pool, output.warn)
-    hosts = _do(RequestKind.POOLS_UP, request, run_async).hosts
+    hosts = session.do(RequestKind.POOLS_UP, request, run_async).hosts
     host_tables.print_hosts(hosts, "ssh")
     if any(host.problem not in (None, "cordoned") for host in hosts):
         output.remark("A host that cannot be used stays in its pool, and takes work once it is mended.")
@@ -47,7 +44,7 @@ def up(pool: str | None, path: Path | None, run_async: bool) -> None:
 @options.run_async
 def down(pool: str | None, run_async: bool) -> None:
     """Forget pools and their keys, and remove the runtime from their hosts. They must have no clusters."""
-    _do(RequestKind.POOLS_DOWN, PoolsDownRequest(pool=pool), run_async)
+    session.do(RequestKind.POOLS_DOWN, PoolsDownRequest(pool=pool), run_async)
 
 
 @ssh.command()
@@ -55,7 +52,7 @@ def down(pool: str | None, run_async: bool) -> None:
 @_pool
 def cordon(host: str, pool: str | None) -> None:
     """Start nothing new on a host. What runs there goes on."""
-    _do(RequestKind.CORDON, PoolHostRequest(host=host, pool=pool))
+    session.do(RequestKind.CORDON, PoolHostRequest(host=host, pool=pool))
     click.echo(f"Host {host} is cordoned.")
 
 
@@ -64,7 +61,7 @@ def cordon(host: str, pool: str | None) -> None:
 @_pool
 def uncordon(host: str, pool: str | None) -> None:
     """Let a host take work again."""
-    _do(RequestKind.UNCORDON, PoolHostRequest(host=host, pool=pool))
+    session.do(RequestKind.UNCORDON, PoolHostRequest(host=host, pool=pool))
     click.echo(f"Host {host} takes work again.")
 
 
@@ -76,7 +73,7 @@ def uncordon(host: str, pool: str | None) -> None:
 def drain(host: str, pool: str | None, yes: bool, run_async: bool) -> None:
     """Cordon a host and preempt its nodes. Managed jobs move, and other clusters' nodes stop."""
     session.confirm(f"End the jobs that run on {host}?", yes)
-    _do(RequestKind.DRAIN, PoolHostRequest(host=host, pool=pool), run_async)
+    session.do(RequestKind.DRAIN, PoolHostRequest(host=host, pool=pool), run_async)
     click.echo(f"Host {host} is cordoned, and runs nothing.")
 
 
@@ -84,14 +81,5 @@ def drain(host: str, pool: str | None, yes: bool, run_async: bool) -> None:
 @_host
 def forget_key(host: str) -> None:
     """Trust the next key that a host, a jump host or a Slurm login node shows."""
-    _do(RequestKind.FORGET_KEY, HostKeyRequest(host=host))
+    session.do(RequestKind.FORGET_KEY, HostKeyRequest(host=host))
     click.echo(f"The next key that {host} shows will be pinned.")
-
-
-def _do(kind: RequestKind, body: BaseModel, run_async: bool = False) -> Result:
-    client = connect()
-    request_id = RequestId.of(client, client.submit(kind, None, body), lambda result: result)
-    if run_async:
-        session.announce(request_id)
-        sys.exit(0)
-    return session.wait(request_id)

@@ -7,11 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NoReturn, TypeVar
 
 import click
+from pydantic import BaseModel
 
 from skyfleet.cli.output import remark
 from skyfleet.client.api import Client
 from skyfleet.errors import ClusterDoesNotExist, SkyfleetError
 from skyfleet.schemas.clusters import Cluster
+from skyfleet.schemas.requests import RequestKind, Result
+from skyfleet.sdk.connection import connect
 from skyfleet.sdk.requests import RequestId
 
 INTERRUPTED = 130
@@ -113,3 +116,13 @@ def for_each_cluster(
             failed = True
     if failed:
         sys.exit(1)
+
+
+def do(kind: RequestKind, body: BaseModel | None, run_async: bool = False) -> Result:
+    """For a request that names no cluster."""
+    client = connect()
+    request_id = RequestId.of(client, client.submit(kind, None, body), lambda result: result)
+    if run_async:
+        announce(request_id)
+        sys.exit(0)
+    return wait(request_id)

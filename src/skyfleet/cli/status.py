@@ -128,7 +128,8 @@ def _refresh(client: Client, names: Sequence[str], all_users: bool) -> None:
         output.warn(f"Could not refresh {failure.name}, so its last known status is shown: {failure.error}")
     for orphan in result.orphans:
         output.warn(
-            f"Machine {orphan} has this server's tag and no record, as after a restore. It was left alone."
+            f"The {orphan.kind} {orphan.id} has this server's tag and no record, as after a restore. "
+            "It was left alone; see 'skyfleet orphans'."
         )
 
 

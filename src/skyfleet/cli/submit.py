@@ -35,7 +35,9 @@ detach_run = click.option("--detach-run", "-d", is_flag=True, help="Return once 
 @options.run_async
 @options.refused("--resize", is_flag=True)
 @options.workspace
-@options.refused("--clone-disk-from")
+@click.option(
+    "--clone-disk-from", metavar="CLUSTER", help="Start from a copy of this stopped cluster's disk."
+)
 def launch(
     entrypoint: Sequence[str],
     cluster: str | None,
@@ -47,6 +49,7 @@ def launch(
     retry_until_up: bool,
     no_setup: bool,
     fast: bool,
+    clone_disk_from: str | None,
     yes: bool,
     run_async: bool,
     **flags: Any,
@@ -61,12 +64,14 @@ def launch(
     if dryrun or not yes:
         from skyfleet.cli.plan import show_plan  # noqa: PLC0415 - `launch -y` and `exec` should not wait for it
 
-        question = show_plan(task, name, in_full=dryrun)
+        question = show_plan(task, name, dryrun, clone_disk_from)
         if dryrun:
             return
         session.confirm(question or "", yes=question is None)
         ssh_hosts.offer()
-    request_id = submission.launch(task, name, retry_until_up, no_setup=no_setup, fast=fast)
+    request_id = submission.launch(
+        task, name, retry_until_up, no_setup=no_setup, clone_disk_from=clone_disk_from, fast=fast
+    )
     _see_through(request_id, name, run_async, detach_run, is_launch=True)
 
 

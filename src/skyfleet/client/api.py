@@ -13,10 +13,12 @@ from skyfleet.client.server import Server
 from skyfleet.client.transport import Transport
 from skyfleet.schemas.clusters import Cluster, ClusterEvent, HookLog
 from skyfleet.schemas.common import MAX_PAGE_SIZE, Page, Reply, ServerInfo
+from skyfleet.schemas.costs import Cost, Grouping
 from skyfleet.schemas.jobs import Job, LogChunk
 from skyfleet.schemas.managed import JobAttempt, JobEvent, JobFilter, ManagedJob, Sweep
 from skyfleet.schemas.offers import AcceleratorListing, AcceleratorQuery, Quote, QuoteRequest
 from skyfleet.schemas.requests import Progress, Request, RequestKind
+from skyfleet.schemas.storage import Bucket
 from skyfleet.schemas.uploads import Archive, MissingArchives, UploadPlan
 from skyfleet.task.fields import Model
 from skyfleet.task.model import REVEAL_SECRETS
@@ -96,6 +98,12 @@ class Client:
         """From the first, with the job as it stands after each batch and at the end."""
         for event in self._transport.events(f"/v1/jobs/{job_id}/stream", {"follow": follow}):
             yield (JobEvent if event.event == "event" else ManagedJob).model_validate_json(event.data)
+
+    def buckets(self) -> list[Bucket]:
+        return list(self._list(Bucket, "/v1/storage"))
+
+    def costs(self, by: Grouping, days: float, all_users: bool, at_most: int | None = None) -> list[Cost]:
+        return list(self._list(Cost, "/v1/costs", at_most, by=by, days=str(days), all_users=all_users))
 
     def quote(self, request: QuoteRequest) -> Quote:
         content = request.model_dump_json(exclude_defaults=True)

@@ -11,16 +11,18 @@ from skyfleet.client.api import Client
 from skyfleet.client.git_source import checked_out, without_credentials
 from skyfleet.client.selection import Entry, select, select_all
 from skyfleet.errors import InvalidError, TooLargeError
+from skyfleet.schemas.storage import BucketMount, Content
 from skyfleet.schemas.uploads import MAX_UPLOAD_BYTES, MAX_UPLOAD_FILES, Mount
 from skyfleet.standalone.home import Home
 from skyfleet.task.model import GitSource, Task
-from skyfleet.task.storage import WORKDIR
+from skyfleet.task.storage import WORKDIR, Storage, as_bucket, name_in_bucket, scheme_of
 
 
 @dataclass(frozen=True)
 class Uploaded:
     workdir: list[str] | None
     file_mounts: list[Mount]
+    buckets: list[BucketMount]
 
 
 Listing = dict[str, tuple[Path, list[Entry]]]
@@ -28,16 +30,17 @@ Listing = dict[str, tuple[Path, list[Entry]]]
 
 def list_files(task: Task, clone: Path | None = None) -> Listing:
     """For each path on the node, the local source and what is sent of it. The workdir comes first."""
-    named = {WORKDIR: task.workdir, **task.file_mounts} if task.workdir else task.file_mounts
+    named = {WORKDIR: task.workdir} if isinstance(task.workdir, str) else {}
+    for path, source in task.file_mounts.items():
+        named |= _local_sources(path, source)
     # The home holds the fleet's keys, and every earlier upload.
     home, budget = Home.from_environment().path.resolve(), _Budget()
     listing = {WORKDIR: (clone, budget.spend_on(select_all(clone)))} if clone else {}
     with _naming_the_file():
         for path, source in named.items():
-            if isinstance(source, str):
-                local = Path(source).expanduser().resolve()
-                entries = [Entry("file", local, local.stat())] if local.is_file() else select(local, home)
-                listing[path] = (local, budget.spend_on(entries))
+            local = Path(source).expanduser().resolve()
+            entries = [Entry("file", local, local.stat())] if local.is_file() else select(local, home)
+            listing[path] = (local, budget.spend_on(entries))
     return listing
 
 
@@ -48,8 +51,33 @@ def upload_files(client: Client, task: Task, say: Callable[[str], None]) -> Uplo
             say(f"Fetching {without_credentials(task.workdir.url)}.")
             clone = stack.enter_context(checked_out(task.workdir))
         with _naming_the_file():
-            mounts = _upload(client, list_files(task, clone), say)
-    return Uploaded(mounts[0].archives, mounts[1:]) if task.workdir else Uploaded(None, mounts)
+            mounts = {mount.path: mount for mount in _upload(client, list_files(task, clone), say)}
+    buckets = []
+    for path, source in task.file_mounts.items():
+        if storage := as_bucket(source):
+            parts = [mounts.pop(part) for part in _local_sources(path, source)]
+            contents = [
+                Content(
+                    path=part.path.removeprefix(path).lstrip("/"),
+                    archives=part.archives,
+                    is_file=part.is_file,
+                )
+                for part in parts
+            ]
+            remote = storage.model_copy(update={"source": [] if parts else storage.source})
+            buckets.append(BucketMount(path=path, storage=remote, contents=contents))
+    workdir = mounts.pop(WORKDIR).archives if task.workdir else None
+    return Uploaded(workdir, list(mounts.values()), buckets)
+
+
+def _local_sources(path: str, source: str | Storage) -> dict[str, str]:
+    """By where each ends up. A bucket's lone folder is its root, and all else keeps its name."""
+    if isinstance(source, str):
+        return {} if scheme_of(source) else {path: source}
+    local = [each for each in source.source if not scheme_of(each)]
+    if len(local) == 1 and Path(local[0]).expanduser().is_dir():
+        return {path: local[0]}
+    return {f"{path}/{name_in_bucket(each)}": each for each in local}
 
 
 @contextlib.contextmanager

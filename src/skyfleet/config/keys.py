@@ -28,7 +28,7 @@ _FOR_CLIENTS = {
     "serve": "bucket force_disable_cloud_bucket",
     "data": "mount_cached",
     "aws": f"{_ON_VMS} security_group_name disk_encrypted specific_reservations prioritize_reservations "
-    "use_ssm post_provision_runcmd",
+    "use_ssm post_provision_runcmd ssh_user",
     "gcp": f"{_ON_VMS} specific_reservations prioritize_reservations managed_instance_group enable_gvnic "
     "enable_gpu_direct placement_policy force_enable_external_ips",
     "azure": f"{_ON_VMS} resource_group_vm storage_account",
@@ -41,11 +41,11 @@ _FOR_CLIENTS = {
     "oci": "vcn_ocid vcn_subnet image_tag_general image_tag_gpu",
 }
 _ADMINS_SECTIONS = """api_server allowed_clouds workspaces rbac admin_policy db daemons metrics logs
-    dashboard plugins workspace_config"""
+    dashboard plugins workspace_config buckets"""
 _ADMINS_KEYS = """disabled capabilities ssh_proxy_command profile project_id tenant_id credentials_file_path
     controller allowed_contexts allowed_clusters allowed_node_pools allowed_nodes namespace autoscaler
     pricing auto_mounts submit_as_user lost_after workdir tmpdir gpu_partition_map partition_configs
-    container_mounts"""
+    container_mounts use_instance_role bucket_role_arn"""
 
 _SECTIONS = sorted({*_FOR_CLIENTS, *_ADMINS_SECTIONS.split(), *CLOUDS})
 _PROVIDER_VALUES = {

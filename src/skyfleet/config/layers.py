@@ -60,8 +60,9 @@ class Config:
         return settings
 
     def of_launch(self, cloud: str, region: str | None) -> Layer:
-        """The provider's section, with the one for containers on machines."""
-        return self.of_provider(cloud, region) | {"docker": self.merged().get("docker", {})}
+        """The provider's section, with those for containers and for logging in to machines."""
+        merged = self.merged()
+        return self.of_provider(cloud, region) | {key: merged.get(key, {}) for key in ("docker", "provision")}
 
     def why_disabled(self, cloud: str) -> str | None:
         allowed = self.merged().get("allowed_clouds")

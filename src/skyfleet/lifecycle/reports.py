@@ -30,6 +30,8 @@ class Node(BaseModel, frozen=True):
     index: int
     state: NodeState
     ip: str = ""
+    # Where it has one besides `ip`, which is how its peers reach it.
+    public_ip: str = ""
     agent_port: int = 0
     gpus: tuple[str, ...] = ()
     # It was not stopped from outside, so its autostop fired.
@@ -40,6 +42,20 @@ class Node(BaseModel, frozen=True):
     out_of_memory: bool = False
     # What it waits for, or what became of it, in plain words.
     detail: str = ""
+    # Why the provider has not terminated it, though it was asked to.
+    refusal: str = ""
+
+    @property
+    def is_billed(self) -> bool:
+        return not (self.state.is_off or self.awaits_capacity)
+
+
+class Belonging(BaseModel, frozen=True):
+    """Something besides its nodes that an attempt has made, such as a disk or an address."""
+
+    id: str
+    kind: str
+    attempt_id: UUID
 
 
 def with_last_words(listed: Sequence[Node], earlier: Sequence[Node]) -> list[Node]:

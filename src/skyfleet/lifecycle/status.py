@@ -38,6 +38,9 @@ def derive_status(
         return Status(ClusterStatus.AUTOSTOPPING, "idle for as long as its autostop allows")
     if activity is Activity.LAUNCHING:
         return Status(ClusterStatus.INIT, _explained(activity.value, nodes))
+    if activity is Activity.TERMINATING and (left := [node for node in nodes if node.refusal]):
+        names = ", ".join(node.id for node in left[:5]) + ", ..." * (len(left) > 5)
+        return Status(ClusterStatus.INIT, f"terminating; still trying to end {names}: {left[0].refusal}")
     if activity is not None:
         return Status(ClusterStatus.INIT, activity.value)
 

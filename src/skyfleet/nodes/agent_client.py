@@ -77,6 +77,11 @@ class AgentClient:
         """Unpacks on every node, or returns the archives that must be sent first."""
         return list(self._call("Sync", pb.SyncRequest(mounts=mounts), TRANSFER_SECONDS).missing)
 
+    def attach(self, wanted: pb.Attachments) -> pb.AttachProgress:
+        """Starts once for each occasion. Call it again until it has finished."""
+        progress: pb.AttachProgress = self._call("Attach", wanted)
+        return progress
+
     def put_archive(self, chunks: Iterator[pb.ArchiveChunk]) -> None:
         self._call("PutArchive", chunks, TRANSFER_SECONDS)
 

@@ -72,5 +72,6 @@ def _build(
         settings=settings,
         scope=scope,
         records=AccountRecords(runtime, account.id),
+        is_standalone=runtime.settings.is_standalone,
     )
     return provider_class(account.provider)(context)

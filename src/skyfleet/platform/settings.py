@@ -46,6 +46,8 @@ class Settings(BaseSettings):
     # How long a dead or frozen replica keeps its locks and lines.
     lease_seconds: float = Field(5, gt=0)
     survey_seconds: float = Field(5, gt=0)
+    # How often disks, addresses and the like are looked at, and how long after their attempt they are left.
+    sweep_seconds: float = Field(60, gt=0)
     # Tries of a step that keeps meeting a transient fault, about two seconds apart.
     step_tries: int = Field(30, gt=0)
     # How long a provider's lack of capacity or quota sends other launches elsewhere first.

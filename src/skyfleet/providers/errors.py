@@ -26,6 +26,14 @@ class DeniedHereError(DeniedError):
     """Another zone may allow it. If there is none, only a person can mend this."""
 
 
+class GoneError(DeniedError):
+    """Someone has deleted it at the provider."""
+
+
+class ThrottledError(TransientError):
+    """The provider is well, and wants fewer calls. That is never a reason to go elsewhere."""
+
+
 class UnreachableError(TransientError):
     """A machine cannot be asked, and this says why."""
 

@@ -3,17 +3,19 @@
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from typing import Any, Protocol, runtime_checkable
+from datetime import datetime
+from typing import IO, Any, Protocol, runtime_checkable
 from uuid import UUID
 
 from skyfleet.bundle.bundles import Bundles
 from skyfleet.catalog.market import Market
-from skyfleet.lifecycle.reports import Node
+from skyfleet.lifecycle.reports import Belonging, Node
+from skyfleet.lifecycle.volumes import KnownVolume, MountedVolume
 from skyfleet.providers.records import Records
 from skyfleet.schemas.offers import Host, Offer
 from skyfleet.schemas.pools import PoolSpec
 from skyfleet.task.resources import Resources
-from skyfleet_proto.agent_pb2 import AgentConfig
+from skyfleet_proto.agent_pb2 import AgentConfig, Link
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class ProviderContext:
     # For a `Scoped` provider: the part of the account that its nodes are in.
     scope: str
     records: Records
+    # One person's fleet, whose credentials may be copied to their nodes.
+    is_standalone: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,9 @@ class LaunchOrder:
     waited_seconds: float = 0
     # A managed job's, which will start again elsewhere if these nodes are said to be lost.
     is_managed: bool = False
+    volumes: Sequence[MountedVolume] = ()
+    # For work that goes on after `launch` has returned: has it called again at once. For any thread.
+    wake: Callable[[], None] = lambda: None
 
 
 class Provider(Protocol):
@@ -108,6 +115,93 @@ class Stoppable(Protocol):
 
     def start(self, attempt_id: UUID) -> None:
         """Starts those that are stopped. Raises OutOfCapacityError."""
+
+
+@runtime_checkable
+class SelfEnding(Protocol):
+    def keep_disks_on_power_off(self, attempt_id: UUID, keep: bool) -> None:
+        """Whether a node that powers itself off is stopped, or is terminated."""
+
+
+@runtime_checkable
+class Littering(Protocol):
+    """A launch makes things that can outlive its nodes."""
+
+    def belongings(self) -> list[Belonging]:
+        """This deployment's, in the scope."""
+
+    def discard(self, belonging: Belonging) -> None:
+        """It is gone once `belongings` leaves it out."""
+
+
+@runtime_checkable
+class Imaging(Protocol):
+    def image_of(self, attempt_id: UUID, token: UUID) -> str | None:
+        """Of the head's disk, which is stopped. Repeated until it returns the image's id."""
+
+    def discard_image(self, token: UUID) -> None: ...
+
+
+@runtime_checkable
+class Storing(Protocol):
+    """It has volumes. All but `locate_volume` are for the provider of the volume's scope."""
+
+    def locate_volume(self, volume: KnownVolume) -> KnownVolume:
+        """With its place filled in, and for one that exists, all else. Raises if it could not be used."""
+
+    def create_volume(self, volume: KnownVolume) -> str | None:
+        """Repeated until it returns the handle."""
+
+    def volume_users(self, volume: KnownVolume) -> dict[str, UUID | None]:
+        """What has it now, by name, with its attempt if it is a node of ours."""
+
+    def delete_volume(self, volume: KnownVolume) -> bool:
+        """Repeated until it returns that the volume is gone."""
+
+    def volume_links(self, mounts: Sequence[MountedVolume]) -> list[Link]:
+        """What the agent must add to the mounts that `launch` has made."""
+
+
+@runtime_checkable
+class Identified(Protocol):
+    def has_identity(self, attempt_id: UUID, store: str) -> bool:
+        """Whether the nodes have credentials of their own that this store may accept."""
+
+
+@dataclass(frozen=True)
+class Keys:
+    key_id: str
+    secret: str = field(repr=False)
+    session: str = field(default="", repr=False)
+    expires_at: datetime | None = None
+
+
+@runtime_checkable
+class Keyed(Protocol):
+    """Its account reaches S3."""
+
+    def has_keys(self) -> bool: ...
+
+    def s3_place(self) -> tuple[str, str | None]:
+        """The region for a new bucket, and the endpoint if that is not AWS's."""
+
+    def own_keys(self) -> Keys: ...
+
+    def keys_for(self, bucket: str, path: str, read_only: bool) -> Keys:
+        """Temporary, and good for nothing else. Raises DeniedError if the account cannot make them."""
+
+
+@runtime_checkable
+class Lending(Protocol):
+    def credential_files(self, attempt_id: UUID) -> dict[str, bytes]:
+        """By their paths on a node, if its launch asked for the server's credentials."""
+
+
+@runtime_checkable
+class Cataloguing(Protocol):
+    @classmethod
+    def write_catalog(cls, into: IO[str], regions: Sequence[str], say: Callable[[str], None]) -> None:
+        """With the credentials of whoever runs it. With no regions, for all."""
 
 
 @runtime_checkable

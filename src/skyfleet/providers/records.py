@@ -35,6 +35,9 @@ class Shelf(Generic[Record]):
         found = self._records.read(self._prefix)
         return {key.removeprefix(self._prefix): self._shape.model_validate(found[key]) for key in found}
 
+    def names(self) -> list[str]:
+        return [key.removeprefix(self._prefix) for key in self._records.keys(self._prefix)]
+
     def get(self, name: str) -> Record | None:
         value = self._records.read(self._prefix + name).get(self._prefix + name)
         return None if value is None else self._shape.model_validate(value)

@@ -1,4 +1,4 @@
-"""What the config sections of owned hardware have in common."""
+"""What the config sections of providers have in common."""
 
 import math
 from collections.abc import Mapping

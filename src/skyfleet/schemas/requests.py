@@ -13,13 +13,14 @@ from skyfleet.schemas.clusters import EndCause
 from skyfleet.schemas.common import Reply
 from skyfleet.schemas.jobs import JobId
 from skyfleet.schemas.offers import CatalogAge, Host, Offer, Placement, ProviderCheck
+from skyfleet.schemas.storage import BucketMount, Volume
 from skyfleet.schemas.uploads import MAX_ARCHIVES, Digest, Mount
 from skyfleet.task import graph, sweeps
-from skyfleet.task.fields import Count, Model, Script, TaskName, Text, storable
+from skyfleet.task.fields import ClusterName, Count, Model, Script, TaskName, Text, storable
 from skyfleet.task.model import TaskSpec, TimeLimit
 from skyfleet.task.overrides import Hook
 from skyfleet.task.resources import Autostop
-from skyfleet.task.storage import WORKDIR, MountPath
+from skyfleet.task.storage import WORKDIR, MountPath, VolumeMount
 from skyfleet.task.units import MAX_SECONDS
 
 
@@ -43,6 +44,14 @@ class RequestKind(StrEnum):
     UNCORDON = "ssh/uncordon"
     DRAIN = "ssh/drain"
     FORGET_KEY = "ssh/forget-key"
+    ORPHANS = "orphans"
+    ORPHANS_DELETE = "orphans/delete"
+    STORAGE_DELETE = "storage/delete"
+    VOLUMES_APPLY = "volumes/apply"
+    VOLUMES_INSPECT = "volumes/inspect"
+    VOLUMES_DELETE = "volumes/delete"
+    # Filed by the fleet when a node's token for a bucket is due to be replaced.
+    RENEW = "renew"
     # Filed by the fleet when a cluster has been idle for as long as its autostop says.
     IDLE = "idle"
     JOBS_LAUNCH = "jobs/launch"
@@ -83,7 +92,14 @@ class TaskRequest(Model):
     )
 
 
-class PlanRequest(TaskRequest):
+class PinnedTask(TaskRequest):
+    """With what ties it to a place."""
+
+    volumes: dict[MountPath, VolumeMount] = Field({}, max_length=20)
+    clone_disk_from: ClusterName | None = Field(None, description="A stopped cluster. Not for a managed job.")
+
+
+class PlanRequest(PinnedTask):
     mount_paths: list[MountPath] = Field([], max_length=1000)
 
 
@@ -93,13 +109,28 @@ class ExecRequest(TaskRequest):
     def mounts(self) -> list[Mount]:
         return [] if self.workdir is None else [Mount(path=WORKDIR, archives=self.workdir)]
 
+    def digests(self) -> list[str]:
+        return [digest for mount in self.mounts() for digest in mount.archives]
 
-class WholeTask(ExecRequest):
+
+class WholeTask(ExecRequest, PinnedTask):
     file_mounts: list[Mount] = Field([], max_length=1000)
+    buckets: list[BucketMount] = Field([], max_length=100)
     hooks: list[Hook] = Field([], max_length=32, description="They replace the cluster's.")
 
     def mounts(self) -> list[Mount]:
         return super().mounts() + self.file_mounts
+
+    def digests(self) -> list[str]:
+        contents = (content for bucket in self.buckets for content in bucket.contents)
+        return super().digests() + [digest for content in contents for digest in content.archives]
+
+    def mount_paths(self) -> list[str]:
+        return (
+            [mount.path for mount in self.file_mounts]
+            + [bucket.path for bucket in self.buckets]
+            + list(self.volumes)
+        )
 
 
 class LaunchRequest(WholeTask):
@@ -138,6 +169,8 @@ class JobsLaunchRequest(Model):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         sweeps.size(self.matrix, self.num_jobs)
+        if any(each.clone_disk_from for each in self.tasks):
+            raise ValueError("clone_disk_from is for a cluster")
         edges = [each.depends_on for each in self.tasks]
         if any(earlier >= len(edges) or self.is_group for some in edges for earlier in some):
             raise ValueError("depends_on must name positions in tasks, and cannot order a group")
@@ -206,6 +239,20 @@ class LabelGpusRequest(HostsRequest):
     cleanup: bool = Field(False, description="Only remove what an unfinished labelling has left.")
 
 
+class OrphansDeleteRequest(Model):
+    ids: list[Text] = Field(min_length=1, max_length=10_000, description="Each goes with its whole gang.")
+
+
+class Orphan(Reply):
+    """It has this deployment's tag and no record, as after a restore from backup."""
+
+    id: str
+    kind: str
+    provider: str
+    scope: str
+    state: str | None = None
+
+
 class EndedCluster(Reply):
     name: str
     cause: EndCause
@@ -232,7 +279,8 @@ class Result(Reply):
     managed_job_ids: list[int] = Field([], description="Those that were submitted, cancelled or retried.")
     ended: list[EndedCluster] = []
     failures: list[RefreshFailure] = []
-    orphans: list[str] = Field([], description="Machines with this deployment's tag and no record.")
+    orphans: list[Orphan] = Field([], description="Those that were found, or deleted.")
+    volumes: list[Volume] = []
 
 
 class Request(Reply):

@@ -6,9 +6,10 @@ from enum import StrEnum
 from pydantic import BaseModel, ValidationError
 
 from skyfleet.errors import InvalidError
+from skyfleet.schemas.costs import Grouping
 from skyfleet.schemas.requests import AutostopRequest, DownRequest, RefreshRequest, RequestKind, StartRequest
 from skyfleet.sdk.connection import connect
-from skyfleet.sdk.records import ClusterHandle, ClusterRecord
+from skyfleet.sdk.records import ClusterHandle, ClusterRecord, CostRecord
 from skyfleet.sdk.requests import RequestId, handle_of
 from skyfleet.task.resources import Autostop, WaitFor
 
@@ -98,6 +99,14 @@ def endpoints(cluster: str, port: int | str | None = None) -> RequestId[dict[int
             n: where for n, where in result.endpoints.items() if port is None or str(port) == str(n)
         },
     )
+
+
+def cost_report(
+    days: float | None = None, *, by: Grouping = "cluster", all_users: bool = False
+) -> RequestId[list[CostRecord]]:
+    """For the last 30 days, unless given another number."""
+    costs = connect().costs(by, 30 if days is None else days, all_users)
+    return RequestId.answered([CostRecord.of(cost) for cost in costs])
 
 
 def _command(kind: RequestKind, cluster_name: str, body: BaseModel | None) -> RequestId[None]:

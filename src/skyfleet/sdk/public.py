@@ -7,7 +7,17 @@ from skyfleet.schemas.jobs import JobStatus
 from skyfleet.schemas.managed import ManagedJobStatus
 from skyfleet.schemas.offers import Offer
 from skyfleet.sdk import managed as jobs
-from skyfleet.sdk.clusters import StatusRefreshMode, autostop, down, endpoints, start, status, stop
+from skyfleet.sdk import volumes
+from skyfleet.sdk.clusters import (
+    StatusRefreshMode,
+    autostop,
+    cost_report,
+    down,
+    endpoints,
+    start,
+    status,
+    stop,
+)
 from skyfleet.sdk.jobs import cancel, download_logs, job_status, queue, tail_logs
 from skyfleet.sdk.market import check, list_accelerators, optimize
 from skyfleet.sdk.records import ClusterHandle, ClusterRecord, JobRecord
@@ -22,8 +32,10 @@ from skyfleet.sdk.requests import (
     stream_and_get,
 )
 from skyfleet.sdk.resources import Resources, Storage, StorageMode, StoreType
+from skyfleet.sdk.storage import storage_delete, storage_ls
 from skyfleet.sdk.submission import OptimizeTarget, exec, launch
 from skyfleet.sdk.tasks import Dag, Task
+from skyfleet.sdk.volumes import Volume
 
 __all__ = [
     "AWS",
@@ -52,6 +64,7 @@ __all__ = [
     "StorageMode",
     "StoreType",
     "Task",
+    "Volume",
     "api_cancel",
     "api_info",
     "api_start",
@@ -61,6 +74,7 @@ __all__ = [
     "cancel",
     "check",
     "clouds",
+    "cost_report",
     "down",
     "download_logs",
     "endpoints",
@@ -76,6 +90,9 @@ __all__ = [
     "start",
     "status",
     "stop",
+    "storage_delete",
+    "storage_ls",
     "stream_and_get",
     "tail_logs",
+    "volumes",
 ]

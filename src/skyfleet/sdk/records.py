@@ -5,9 +5,11 @@ from datetime import datetime
 from typing import Any
 
 from skyfleet.schemas.clusters import Cluster, ClusterStatus
+from skyfleet.schemas.costs import Cost
 from skyfleet.schemas.jobs import Job, JobStatus
 from skyfleet.schemas.managed import ManagedJob, ManagedJobStatus, ManagedTask
 from skyfleet.schemas.offers import Offer
+from skyfleet.schemas.storage import Bucket, Volume
 
 
 class _Record:
@@ -158,3 +160,61 @@ class ApiInfo(_Record):
 
 def _unix(moment: datetime | None) -> float | None:
     return moment.timestamp() if moment else None
+
+
+@dataclass(frozen=True)
+class CostRecord(_Record):
+    name: str
+    job_id: int | None
+    user_name: str | None
+    status: str | None
+    resources_str: str | None
+    launched_at: float
+    node_hours: float
+    total_cost: float
+
+    @classmethod
+    def of(cls, cost: Cost) -> "CostRecord":
+        described = (cost.name, cost.job_id, cost.user, cost.status, cost.resources)
+        return cls(*described, cost.started_at.timestamp(), cost.node_hours, cost.total_cost)
+
+
+@dataclass(frozen=True)
+class StorageRecord(_Record):
+    name: str
+    url: str
+    status: str
+    launched_at: float
+    is_ours: bool
+    used_by: list[str] | None
+
+    @classmethod
+    def of(cls, bucket: Bucket) -> "StorageRecord":
+        return cls(
+            bucket.name,
+            bucket.url,
+            bucket.status,
+            bucket.created_at.timestamp(),
+            bucket.is_ours,
+            bucket.used_by,
+        )
+
+
+@dataclass(frozen=True)
+class VolumeRecord(_Record):
+    name: str
+    type: str
+    infra: str | None
+    size: int | None
+    name_on_cloud: str
+    status: str
+    launched_at: float
+    is_ours: bool
+    # None if that could not be found out.
+    used_by: list[str] | None
+
+    @classmethod
+    def of(cls, volume: Volume) -> "VolumeRecord":
+        spec = volume.spec
+        described = (volume.name, spec.type, spec.infra, spec.size, volume.handle, volume.status)
+        return cls(*described, volume.created_at.timestamp(), volume.is_ours, volume.used_by)

@@ -11,7 +11,7 @@ from skyfleet.client.api import Client
 from skyfleet.client.server import remote_endpoint
 from skyfleet.schemas.requests import Request, RequestKind, RequestStatus, Result
 from skyfleet.sdk.connection import connect, say
-from skyfleet.sdk.records import ApiInfo, ClusterHandle
+from skyfleet.sdk.records import ApiInfo, ClusterHandle, VolumeRecord
 from skyfleet.standalone import launcher
 from skyfleet.standalone.home import Home
 
@@ -152,6 +152,8 @@ def _revived(request_id: str) -> RequestId[Any]:
             return result.managed_job_ids, None
         if request.kind in (RequestKind.JOBS_CANCEL, RequestKind.JOBS_RETRY):
             return result.managed_job_ids
+        if request.kind is RequestKind.VOLUMES_INSPECT:
+            return [VolumeRecord.of(volume) for volume in result.volumes]
         if request.kind is RequestKind.ENDPOINTS:
             return result.endpoints
         return handle_of(client, result) if request.kind is RequestKind.START else None

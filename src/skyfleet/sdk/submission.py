@@ -42,28 +42,33 @@ def launch(
     backend: None = None,
     optimize_target: OptimizeTarget = OptimizeTarget.COST,
     no_setup: bool = False,
-    clone_disk_from: None = None,
+    clone_disk_from: str | None = None,
     fast: bool = False,
     resize: bool = False,
 ) -> RequestId[Submitted]:
     """Returns once the files are uploaded. The result is the job's id and the cluster's handle."""
     refuse(
         backend=backend,
-        clone_disk_from=clone_disk_from,
         resize=resize,
         optimize_target=optimize_target != "COST",
     )
     name = checked_name(fresh_name() if cluster_name is None else cluster_name)
     single = with_autostop(_single(task), idle_minutes_to_autostop, down, wait_for)
     if dryrun:
-        return _dry_run(single, name)
+        return _dry_run(single, name, clone_disk_from)
     client, resolved, common = prepare(single.resolved)
     switches = {"no_setup": no_setup, "fast": fast, "retry_until_up": retry_until_up}
     hooks = resolved.config.hooks if resolved.config else []
     request = client.submit(
         RequestKind.LAUNCH,
         name,
-        LaunchRequest(**common, **upload(client, resolved), **switches, hooks=hooks),
+        LaunchRequest(
+            **common,
+            **upload(client, resolved),
+            **switches,
+            hooks=hooks,
+            clone_disk_from=clone_disk_from and checked_name(clone_disk_from),
+        ),
     )
     return RequestId.of(client, request, lambda result: (result.job_id, handle_of(client, result)))
 
@@ -82,12 +87,14 @@ def exec(
     return RequestId.of(client, request, lambda result: (result.job_id, handle_of(client, result)))
 
 
-def plan(task: Resolved, cluster_name: str, **purpose: Any) -> RequestId[Result]:
+def plan(
+    task: Resolved, cluster_name: str, clone_disk_from: str | None = None, **purpose: Any
+) -> RequestId[Result]:
     """Where a launch would go, and why not elsewhere."""
     client, resolved, common = prepare(task, **purpose)
-    request = client.submit(
-        RequestKind.PLAN, cluster_name, PlanRequest(**common, mount_paths=list(resolved.file_mounts))
-    )
+    source = clone_disk_from and checked_name(clone_disk_from)
+    body = PlanRequest(**common, mount_paths=list(resolved.file_mounts), clone_disk_from=source)
+    request = client.submit(RequestKind.PLAN, cluster_name, body)
     return RequestId.of(client, request, lambda result: result)
 
 
@@ -134,7 +141,8 @@ def prepare(resolved: Resolved, **purpose: Any) -> tuple[Client, model.Task, dic
     own_config = resolved.task.config.as_layer() if resolved.task.config else {}
     client = connection.connect(own_config)
     layers = connection.client_layers(client.server, own_config)
-    return client, resolved.task, {"task": resolved.task.spec(), "config": layers}
+    volumes = {} if purpose.get("is_exec") else {"volumes": resolved.task.volumes}
+    return client, resolved.task, {"task": resolved.task.spec(), "config": layers, **volumes}
 
 
 def upload(client: Client, task: model.Task) -> dict[str, Any]:
@@ -145,8 +153,8 @@ def upload(client: Client, task: model.Task) -> dict[str, Any]:
     return vars(upload_files(client, task, connection.say))
 
 
-def _dry_run(task: Task, name: str) -> RequestId[Submitted]:
-    planned = plan(task.resolved, name)
+def _dry_run(task: Task, name: str, clone_disk_from: str | None) -> RequestId[Submitted]:
+    planned = plan(task.resolved, name, clone_disk_from)
 
     def wait(say: Say) -> Submitted:
         if offer := planned.wait(say).offer:

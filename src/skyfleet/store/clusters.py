@@ -13,7 +13,7 @@ from skyfleet.lifecycle.reports import Node, NodeState, with_last_words
 from skyfleet.lifecycle.status import Activity, Status, derive_status
 from skyfleet.schemas.clusters import ClusterStatus, EndCause
 from skyfleet.schemas.jobs import JobStatus
-from skyfleet.store import commands, jobs, wakes
+from skyfleet.store import commands, jobs, metering, wakes
 from skyfleet.store.database import next_epoch, now, signals
 from skyfleet.store.tables import Attempt, Cluster, ClusterEvent, ManagedJob
 
@@ -83,6 +83,8 @@ def record_nodes(
     earlier, cluster.nodes = cluster.nodes, with_last_words(nodes, cluster.nodes)
     if cluster.nodes != earlier:
         wakes.job_of(session, cluster)
+    if (billed := sum(node.is_billed for node in cluster.nodes)) != sum(node.is_billed for node in earlier):
+        metering.bill(session, cluster, billed)
     before = _as_members(earlier)
     if (after := _as_members(cluster.nodes)) == before:
         return
@@ -94,7 +96,7 @@ def record_nodes(
 
 
 def _as_members(nodes: Sequence[Node]) -> list[Node]:
-    return [node.model_copy(update={"detail": ""}) for node in nodes]
+    return [node.model_copy(update={"detail": "", "refusal": ""}) for node in nodes]
 
 
 def drop_line(session: Session, cluster: Cluster) -> None:
@@ -157,7 +159,8 @@ def add_event(session: Session, cluster: Cluster, message: str | None) -> None:
 def why_not_terminated(session: Session, cluster: Cluster) -> str | None:
     latest = select(ClusterEvent.message).filter_by(cluster_id=cluster.id).order_by(ClusterEvent.seq.desc())
     message = session.scalar(latest.limit(1))
-    return None if message == cluster.status_reason else f"cluster {cluster.name}: {message}"
+    is_explained = message != cluster.status_reason or any(node.refusal for node in cluster.nodes)
+    return f"cluster {cluster.name}: {message}" if is_explained else None
 
 
 def _set_status(session: Session, cluster: Cluster, derived: Status) -> None:

@@ -28,9 +28,11 @@ _OWN_LANE = (
     *(RequestKind.POOLS_UP, RequestKind.POOLS_DOWN, RequestKind.FORGET_KEY),
     *(RequestKind.CORDON, RequestKind.UNCORDON, RequestKind.DRAIN),
     *(RequestKind.JOBS_LAUNCH, RequestKind.JOBS_CANCEL, RequestKind.JOBS_RETRY),
+    *(RequestKind.ORPHANS, RequestKind.ORPHANS_DELETE, RequestKind.STORAGE_DELETE, RequestKind.RENEW),
+    *(RequestKind.VOLUMES_APPLY, RequestKind.VOLUMES_INSPECT, RequestKind.VOLUMES_DELETE),
 )
 _QUEUES = {
-    RequestKind.REFRESH: STATUS_REFRESHER,
+    **dict.fromkeys([RequestKind.REFRESH, RequestKind.ORPHANS, RequestKind.ORPHANS_DELETE], STATUS_REFRESHER),
     **dict.fromkeys(
         [RequestKind.JOBS_CANCEL, RequestKind.JOBS_RETRY, RequestKind.CALLBACK], wakes.JOBS_CONTROLLER
     ),

@@ -7,7 +7,7 @@ from skyfleet.task.model import Task
 from skyfleet.task.problems import KeyPath, Problem, TaskError
 from skyfleet.task.resolve import Resolved
 from skyfleet.task.spellings import Notice
-from skyfleet.task.storage import scheme_of
+from skyfleet.task.storage import as_bucket, mount_path, name_in_bucket, scheme_of
 from skyfleet.task.substitution import mentions
 
 _NOT_YET = "is understood, but cannot be run yet; remove it to launch this task"
@@ -23,6 +23,7 @@ def check_launchable(
         *_unsweepable(resolved, swept),
         *_not_yet(task, is_exec),
         *_missing_paths(task, is_exec),
+        *(() if is_exec else _unusable_storage(task)),
     ]
     refusals += [
         ((key,), "is for managed jobs; use 'skyfleet jobs launch'")
@@ -32,7 +33,18 @@ def check_launchable(
     if refusals:
         raise TaskError([resolved.problem(*notice) for notice in refusals])
     ignored = _ignored_in_a_managed_job(task) if is_managed else _ignored(task, is_exec)
-    return [resolved.problem(*notice) for notice in ignored]
+    return [resolved.problem(*notice) for notice in (*ignored, *_ignored_in_buckets(task))]
+
+
+def _ignored_in_buckets(task: Task) -> Iterator[Notice]:
+    for path, source in task.file_mounts.items():
+        if not isinstance(source, str) and source.config:
+            keys = list(source.config.model_dump(exclude_defaults=True, exclude={"mount", "mount_cached"}))
+            for key in keys + ["mount"] * bool(source.config.mount and source.config.mount.hf_mount_args):
+                yield (
+                    ("file_mounts", path, "config", key),
+                    "has no effect on a bucket" if key in keys else "has hf_mount_args, which has no effect",
+                )
 
 
 def _unsweepable(resolved: Resolved, swept: Collection[str]) -> Iterator[Notice]:
@@ -59,19 +71,41 @@ def _not_yet(task: Task, is_exec: bool) -> Iterator[Notice]:
     if not is_exec:
         candidates = task.resources.candidates
         sections |= {
-            ("volumes",): task.volumes,
             ("resources", "volumes"): any(candidate.volumes for candidate in candidates),
         }
-        for path, source in task.file_mounts.items():
-            if not isinstance(source, str) or scheme_of(source):
-                yield ("file_mounts", path), "buckets cannot be mounted yet; name a local file or folder"
     yield from ((key, _NOT_YET) for key, value in sections.items() if value)
 
 
+def _unusable_storage(task: Task) -> Iterator[Notice]:
+    for path, source in task.file_mounts.items():
+        if storage := as_bucket(source):
+            try:
+                storage.require_a_bucket()
+            except ValueError as error:
+                yield ("file_mounts", path), str(error)
+            if len({name_in_bucket(each) for each in storage.source}) < len(storage.source):
+                yield (
+                    ("file_mounts", path, "source"),
+                    "has two paths with one name, which a bucket cannot keep apart",
+                )
+    for path, volume in task.volumes.items():
+        try:
+            if mount_path(path) in task.file_mounts:
+                yield ("volumes", path), "is in file_mounts too; keep one"
+        except ValueError as error:
+            yield ("volumes", path), str(error)
+        if (volume.mode or "rw").lower() != "rw":
+            yield ("volumes", path, "mode"), "cannot be honoured; a volume is mounted as its owner allows"
+
+
 def _missing_paths(task: Task, is_exec: bool) -> Iterator[Notice]:
-    sources: dict[KeyPath, object] = {("workdir",): task.workdir}
-    sources |= {} if is_exec else {("file_mounts", path): source for path, source in task.file_mounts.items()}
-    for key, source in sources.items():
+    sources: list[tuple[KeyPath, object]] = [(("workdir",), task.workdir)]
+    for where, mounted in ({} if is_exec else task.file_mounts).items():
+        sources += [
+            (("file_mounts", where), each)
+            for each in ([mounted] if isinstance(mounted, str) else mounted.source)
+        ]
+    for key, source in sources:
         if not isinstance(source, str) or (scheme_of(source) and key != ("workdir",)):
             continue
         try:
@@ -87,6 +121,8 @@ def _missing_paths(task: Task, is_exec: bool) -> Iterator[Notice]:
 def _ignored(task: Task, is_exec: bool) -> Iterator[Notice]:
     if is_exec and task.file_mounts:
         yield ("file_mounts",), "is ignored by exec; use launch to copy the files again"
+    if is_exec and task.volumes:
+        yield ("volumes",), "is ignored by exec; a cluster keeps the volumes of its first launch"
     if is_exec and task.config and task.config.hooks:
         yield ("config", "hooks"), "is ignored by exec; use launch to set a cluster's hooks"
     for_managed_jobs = "is for managed jobs, and has no effect on a cluster's job"

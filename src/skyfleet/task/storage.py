@@ -1,17 +1,19 @@
 """`file_mounts` and `volumes`."""
 
+import os
 import re
+from pathlib import PurePosixPath
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, model_validator
 
 from skyfleet.task import units
+from skyfleet.task.buckets import HUB, SCHEMES, BucketUrl
 from skyfleet.task.fields import Count, Model, Text, Word, any_case, as_list, matching, spelled
 from skyfleet.task.problems import KeyedError
 
 WORKDIR = "~/sky_workdir"
-SCHEMES = ("s3", "gs", "https", "r2", "cos", "oci", "nebius", "cw", "vastdata", "hf")
-STORES = ("s3", "gcs", "azure", "r2", "ibm", "oci", "nebius", "coreweave", "vastdata", "hf", "volume")
+STORES = (*SCHEMES, "volume")
 
 
 def scheme_of(source: str) -> str | None:
@@ -32,8 +34,9 @@ def mount_path(path: str) -> str:
 
 
 def _known_scheme(source: str) -> str:
-    if scheme_of(source) not in (None, *SCHEMES):
-        raise ValueError(f"{scheme_of(source)}:// is not a kind of bucket; use one of {', '.join(SCHEMES)}")
+    if scheme_of(source) not in (None, *SCHEMES.values()):
+        known = ", ".join(SCHEMES.values())
+        raise ValueError(f"{scheme_of(source)}:// is not a kind of bucket; use one of {known}")
     return source
 
 
@@ -110,9 +113,35 @@ class Storage(Model):
             self.persistent = self.store != "volume"
         return self
 
+    def require_a_bucket(self) -> None:
+        """Only at launch, when every variable has its value."""
+        if self.store == "volume":
+            raise ValueError("store: volume is not supported; use the task's volumes")
+        if self.lacks_name:
+            raise ValueError("needs a name for its bucket")
+        if self.name and not re.fullmatch(r"[a-z0-9][a-z0-9._-]{1,61}[a-z0-9]", self.name):
+            raise ValueError(
+                "a bucket's name has 3 to 63 lower-case letters and digits, with '-' and '.' inside"
+            )
+        if self.name and self.store == HUB:
+            raise ValueError("Hugging Face's buckets are not supported; give a repository as the source")
+        for url in map(BucketUrl.parse, filter(scheme_of, self.source)):
+            if self.store not in (None, url.store):
+                raise ValueError(f"{url} is not in the store {self.store}; leave store out")
+
     @property
     def lacks_name(self) -> bool:
         return not (self.name or self.store == "volume" or any(map(scheme_of, self.source)))
+
+
+def as_bucket(source: str | Storage) -> Storage | None:
+    if isinstance(source, Storage):
+        return source
+    return Storage(source=[source], mode="COPY") if scheme_of(source) else None
+
+
+def name_in_bucket(local: str) -> str:
+    return PurePosixPath(os.path.abspath(os.path.expanduser(local))).name  # noqa: PTH100, PTH111 - links stay
 
 
 def _named_volume(value: object) -> object:
@@ -135,6 +164,8 @@ class Volume(Model):
     def _one_kind(self) -> Self:
         if sum(kind is not None for kind in (self.name, self.size, self.host_path)) != 1:
             raise ValueError("needs exactly one of name, size and host_path")
+        if self.sub_path and (self.sub_path.startswith("/") or ".." in self.sub_path.split("/")):
+            raise KeyedError(("sub_path",), "must be relative, and stay inside the volume")
         return self
 
 

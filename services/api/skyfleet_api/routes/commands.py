@@ -17,12 +17,14 @@ from skyfleet.schemas.requests import (
     JobsRetryRequest,
     LabelGpusRequest,
     LaunchRequest,
+    OrphansDeleteRequest,
     PlanRequest,
     RefreshRequest,
     Request,
     RequestKind,
     StartRequest,
 )
+from skyfleet.schemas.storage import Deletion, VolumeSpec
 from skyfleet.task.fields import ClusterName, Model
 from skyfleet_api.filing import Filing
 
@@ -157,3 +159,38 @@ def cancel_managed_jobs(filing: FilingDep, body: JobsCancelRequest) -> Request:
 def retry_managed_jobs(filing: FilingDep, body: JobsRetryRequest) -> Request:
     """Runs again, under the same ids, the tasks that did not succeed."""
     return filing.file(RequestKind.JOBS_RETRY, None, body)
+
+
+@router.post("/orphans", status_code=202)
+def list_orphans(filing: FilingDep) -> Request:
+    """Asks every provider for what has this deployment's tag and no record."""
+    return filing.file(RequestKind.ORPHANS, None, Model())
+
+
+@router.post("/orphans/delete", status_code=202)
+def delete_orphans(filing: FilingDep, body: OrphansDeleteRequest) -> Request:
+    return filing.file(RequestKind.ORPHANS_DELETE, None, body)
+
+
+@router.post("/storage/delete", status_code=202)
+def delete_buckets(filing: FilingDep, body: Deletion) -> Request:
+    """One that Skyfleet did not create is only forgotten. The request fails if any is in use."""
+    return filing.file(RequestKind.STORAGE_DELETE, None, body)
+
+
+@router.post("/volumes/apply", status_code=202)
+def apply_volume(filing: FilingDep, body: VolumeSpec) -> Request:
+    """Creates the volume, or gives a name to one that exists. Safe to repeat."""
+    return filing.file(RequestKind.VOLUMES_APPLY, None, body)
+
+
+@router.post("/volumes/inspect", status_code=202)
+def inspect_volumes(filing: FilingDep) -> Request:
+    """Lists the workspace's volumes, and asks their providers who has each."""
+    return filing.file(RequestKind.VOLUMES_INSPECT, None, Model())
+
+
+@router.post("/volumes/delete", status_code=202)
+def delete_volumes(filing: FilingDep, body: Deletion) -> Request:
+    """One that Skyfleet did not create is only forgotten. The request fails if any is in use."""
+    return filing.file(RequestKind.VOLUMES_DELETE, None, body)

@@ -8,7 +8,7 @@ from uuid import UUID
 from skyfleet.bundle.bundles import BOOT_SCRIPT, INIT_SCRIPT
 from skyfleet.config.pods import TASK_CONTAINER, is_task_container, merge_pods
 from skyfleet.providers import images
-from skyfleet.providers.kubernetes import accelerators, naming
+from skyfleet.providers.kubernetes import accelerators, naming, volumes
 from skyfleet.providers.kubernetes.accelerators import Kind
 from skyfleet.providers.kubernetes.api import Object
 from skyfleet.providers.kubernetes.settings import Settings
@@ -61,6 +61,7 @@ def pod(
     }
     merged: Object = defaults
     for layer in (
+        volumes.pod_layer(order.attempt_id, order.volumes, TASK_CONTAINER),
         {"metadata": settings.custom_metadata.model_dump(exclude_unset=True)},
         settings.pod_config.model_dump(exclude_unset=True),
         {"metadata": {"labels": order.resources.labels}},

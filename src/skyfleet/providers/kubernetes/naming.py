@@ -13,6 +13,7 @@ CLUSTER = "skyfleet/cluster"
 CLUSTER_NAME = "skyfleet/name"
 ATTEMPT = "skyfleet/attempt"
 NODE = "skyfleet/node"
+VOLUME = "skyfleet/volume"
 AGENT_PORT = "skyfleet/agent-port"
 GPUS = "skyfleet/gpus"
 

@@ -13,7 +13,15 @@ from skyfleet.lifecycle.reports import Node, NodeState, as_text
 from skyfleet.lifecycle.status import details
 from skyfleet.placement.fit import NoOfferError
 from skyfleet.providers.errors import DeniedError, OutOfCapacityError, QuotaExceededError
-from skyfleet.providers.kubernetes import accelerators, fitting, installing, manifests, naming, pod_status
+from skyfleet.providers.kubernetes import (
+    accelerators,
+    fitting,
+    installing,
+    manifests,
+    naming,
+    pod_status,
+    volumes,
+)
 from skyfleet.providers.kubernetes.api import ForbiddenError, MissingError, Object
 from skyfleet.providers.kubernetes.naming import Namespace
 from skyfleet.providers.kubernetes.settings import Settings
@@ -85,6 +93,7 @@ class Pods:
         paths = [self._namespace.path(kind, name) for kind in ("ingresses", "services", "secrets")]
         # The pods last, since they are what shows that something is left.
         _for_each(delete_companion, [*paths, self._namespace.path("services", naming.subdomain(attempt_id))])
+        volumes.delete_ephemeral(self._namespace, attempt_id)
         _for_each(delete_pod, list(self._list(attempt_id)))
 
     def _list(self, attempt_id: UUID | None) -> Iterable[Object]:
@@ -118,6 +127,7 @@ class Pods:
             self._api.create(
                 self._namespace.path("secrets"), manifests.pull_secret(order, order.login, metadata)
             )
+        volumes.create_ephemeral(self._namespace, order.attempt_id, order.volumes)
         pods = {index: manifests.pod(order, settings, index, tags, kinds, runtime_class) for index in indexes}
         if order.num_nodes > 1:
             # Most tasks go by address, and `check` tells of the missing right.
@@ -149,7 +159,7 @@ class Pods:
         unscheduled = [
             node for pod, node in zip(pods, nodes, strict=True) if not pod_status.is_scheduled(pod)
         ]
-        limit = self._settings.scheduling_seconds(order.num_nodes)
+        limit = self._settings.scheduling_seconds(order.num_nodes, bool(order.volumes))
         # A pod that the scheduler has not looked at yet, as after a pause of ours, has not been refused.
         patience = 0 if any(node.detail for node in unscheduled) else SCHEDULER_SECONDS
         if unscheduled and order.waited_seconds >= limit + patience:

@@ -9,6 +9,7 @@ from uuid import UUID
 
 from skyfleet.errors import SkyfleetError, TransientError
 from skyfleet.lifecycle.reports import Node
+from skyfleet.lifecycle.volumes import KnownVolume, MountedVolume
 from skyfleet.placement.fit import NoOfferError, NoSuchAcceleratorError
 from skyfleet.providers import images
 from skyfleet.providers.errors import DeniedError
@@ -21,6 +22,7 @@ from skyfleet.providers.kubernetes import (
     ports,
     reaching,
     rights,
+    volumes,
     watching,
 )
 from skyfleet.providers.kubernetes.api import Api, ForbiddenError
@@ -33,6 +35,7 @@ from skyfleet.providers.protocol import Endpoints, LaunchOrder, ProviderContext
 from skyfleet.schemas.offers import Host, Offer
 from skyfleet.task.resources import Resources
 from skyfleet.task.units import each_port
+from skyfleet_proto.agent_pb2 import Link
 
 SHOWN_SHAPES = 20
 CONTEXTS_AT_ONCE = 8
@@ -162,6 +165,33 @@ class KubernetesProvider:
 
     def endpoints(self, head: Node, wanted: Sequence[int], /) -> Endpoints:
         return ports.endpoints(self._here, self._settings_here, head, wanted)
+
+    def locate_volume(self, volume: KnownVolume) -> KnownVolume:
+        context = self._named(volume.spec.place["region"])[0]
+        namespace = self._namespace(context)
+        if volume.spec.config.namespace not in (None, namespace.name):
+            raise DeniedError(
+                f"Pods run in namespace {namespace.name}, and could not use a volume in another."
+            )
+        return volumes.locate(namespace, volume).model_copy(update={"scope": self._scope(context)})
+
+    def create_volume(self, volume: KnownVolume) -> str | None:
+        return volumes.create(self._here, volume)
+
+    def volume_users(self, volume: KnownVolume) -> dict[str, UUID | None]:
+        return volumes.users(self._here, volume)
+
+    def delete_volume(self, volume: KnownVolume) -> bool:
+        return volumes.delete(self._here, volume)
+
+    def volume_links(self, mounts: Sequence[MountedVolume]) -> list[Link]:
+        return volumes.links(mounts)
+
+    def has_identity(self, attempt_id: UUID, store: str) -> bool:
+        """The cluster's cloud may give a service account a role."""
+        settings = self._settings_here
+        in_pod = "serviceAccountName" in (settings.pod_config.spec.model_extra or {})
+        return in_pod or settings.service_account(self._here.api.context) is not None
 
     def hosts(self, region: str | None, say: Callable[[str], None]) -> list[Host]:
         found = self._from_each(

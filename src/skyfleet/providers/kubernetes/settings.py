@@ -82,13 +82,15 @@ class Settings(ProviderSettings):
         named = self.pod_config.metadata.labels.get("kueue.x-k8s.io/queue-name")
         return self.quota.queue or self.kueue.local_queue_name or named
 
-    def scheduling_seconds(self, num_nodes: int) -> float:
+    def scheduling_seconds(self, num_nodes: int, has_volumes: bool = False) -> float:
         """How long pods may wait for a node."""
         if self.provision_timeout is not None:
             return float("inf") if self.provision_timeout < 0 else self.provision_timeout
         if self.queue:
             return self.kueue.admission_timeout
-        return 900 if self.autoscaler else min(10 + 0.2 * (num_nodes - 1), 60)
+        if self.autoscaler or has_volumes:  # a claim's disk may be made only now
+            return 900 if self.autoscaler else 180
+        return min(10 + 0.2 * (num_nodes - 1), 60)
 
     def service_account(self, context: str) -> str | None:
         identity = self.remote_identity

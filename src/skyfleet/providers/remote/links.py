@@ -26,6 +26,7 @@ IDLE_SECONDS = 600
 REDIAL_SECONDS, REDIAL_AFTER_REFUSAL_SECONDS = 1, 60
 # For a machine whose last dial failed. The dial goes on, for whoever asks next.
 SHORT_WAIT_SECONDS = 1
+TIDYING_INTERVAL = 64
 COMMAND_SECONDS = 60
 MAX_OUTPUT_BYTES = 64 * 2**20
 
@@ -58,8 +59,18 @@ class Link:
         self._open: asyncssh.SSHClientConnection | None = None
         self._dialled = asyncio.Event()
         self._failure: str | None = None
-        self._redial_at = self._used_at = 0.0
+        self._redial_at, self._used_at = 0.0, time.monotonic()
         self._users = 0
+
+    @property
+    def is_disused(self) -> bool:
+        is_held = self._holder is not None and not self._holder.done()
+        return not (is_held or self._users) and time.monotonic() > self._used_at + IDLE_SECONDS
+
+    def close(self) -> None:
+        """On the loop. A later use dials again."""
+        if self._open and not self._users:
+            self._open.close()
 
     def forgive(self) -> None:
         """The next use dials at once, and waits for the outcome."""
@@ -149,6 +160,9 @@ class Link:
 
 
 def link_to(login: Login, records: Records) -> Link:
+    if len(_links) % TIDYING_INTERVAL == 0:  # rented machines come and go
+        for key in [key for key, link in list(_links.items()) if link.is_disused]:
+            _links.pop(key, None)
     return _links.setdefault((records.account_id, login), Link(login, records))
 
 

@@ -1,7 +1,15 @@
 """The schema. A change here needs a migration in `migrations/versions`."""
 
 from skyfleet.store.tables.base import Base, Owned, User, Workspace
-from skyfleet.store.tables.clusters import Attempt, Cluster, ClusterEvent, Job, LogSegment, RecentShortage
+from skyfleet.store.tables.clusters import (
+    Attempt,
+    Cluster,
+    ClusterEvent,
+    Job,
+    LogSegment,
+    RecentShortage,
+    RunInterval,
+)
 from skyfleet.store.tables.commands import Command, CommandMessage
 from skyfleet.store.tables.installation import Account, Deployment, ProviderRecord, Replica, Token, Upload
 from skyfleet.store.tables.managed import (
@@ -13,6 +21,7 @@ from skyfleet.store.tables.managed import (
     Waitlist,
     Wake,
 )
+from skyfleet.store.tables.storage import StorageUse, Stored
 
 __all__ = [
     "Account",
@@ -32,6 +41,9 @@ __all__ = [
     "ProviderRecord",
     "RecentShortage",
     "Replica",
+    "RunInterval",
+    "StorageUse",
+    "Stored",
     "Submission",
     "TaskOutline",
     "Token",

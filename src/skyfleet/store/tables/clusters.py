@@ -1,6 +1,7 @@
 """Clusters, their launch attempts, and the jobs and logs on them."""
 
 from datetime import datetime
+from typing import Any
 from uuid import UUID
 
 from sqlalchemy import BigInteger, ForeignKey, Identity, Index, func
@@ -8,6 +9,7 @@ from sqlalchemy.orm import Mapped, mapped_column
 
 from skyfleet.lifecycle.reports import AgentReport, Node
 from skyfleet.lifecycle.status import Activity
+from skyfleet.lifecycle.volumes import MountedVolume
 from skyfleet.placement.failover import Shortage
 from skyfleet.schemas.clusters import ClusterStatus, EndCause, HookLog
 from skyfleet.schemas.jobs import JobStatus
@@ -54,6 +56,8 @@ class Cluster(Owned, Base):
     # For each event that has hooks, the longest that they may take.
     hook_seconds: Mapped[dict[str, int]] = mapped_column(Versioned(dict[str, int]), default=dict)
     hook_logs: Mapped[list[HookLog]] = mapped_column(Versioned(list[HookLog]), default=list, deferred=True)
+    # By path, the mounted buckets whose tokens the server renews.
+    renewals: Mapped[dict[str, Any] | None] = mapped_column(Versioned(dict[str, Any]), deferred=True)
     provision_request_id: Mapped[UUID | None]
     last_job_id: Mapped[int] = mapped_column(default=0)
     managed_job_id: Mapped[UUID | None] = mapped_column(ForeignKey("managed_jobs.id"))
@@ -95,10 +99,27 @@ class Attempt(Owned, Base):
     # With the offer, all that the provider is told, so that a repeated call is the same call.
     resources: Mapped[Resources] = mapped_column(Versioned(Resources))
     sealed_settings: Mapped[str]
+    volumes: Mapped[list[MountedVolume] | None] = mapped_column(Versioned(list[MountedVolume]))
     # From here on, its machines are the reaper's.
     finished_at: Mapped[datetime | None]
     # The provider has accepted a call to terminate it.
     released: Mapped[bool] = mapped_column(default=False)
+
+
+class RunInterval(Owned, Base):
+    """A time for which so many of an attempt's nodes were billed."""
+
+    __tablename__ = "run_intervals"
+    __table_args__ = (
+        Index("one_open_interval", "attempt_id", unique=True, postgresql_where="ended_at IS NULL"),
+        Index("intervals_by_end", "workspace_id", "ended_at"),
+    )
+
+    attempt_id: Mapped[UUID] = mapped_column(ForeignKey("attempts.id"))
+    nodes: Mapped[int]
+    # US dollars an hour for each.
+    price: Mapped[float]
+    ended_at: Mapped[datetime | None]
 
 
 class RecentShortage(Owned, Base):

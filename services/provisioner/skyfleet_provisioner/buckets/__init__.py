@@ -1,0 +1,1 @@
+"""Making buckets, and giving them to nodes."""

@@ -1,0 +1,1 @@
+"""Amazon EC2. A scope is `ACCOUNT/REGION`."""

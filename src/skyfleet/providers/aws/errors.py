@@ -1,0 +1,63 @@
+"""AWS's error codes, as ours."""
+
+from skyfleet.errors import SkyfleetError, TransientError
+from skyfleet.providers.errors import (
+    DeniedError,
+    DeniedHereError,
+    OutOfCapacityError,
+    QuotaExceededError,
+    ThrottledError,
+)
+
+_CAPACITY = """InsufficientInstanceCapacity InsufficientCapacity InsufficientHostCapacity Unsupported
+    InsufficientReservedInstanceCapacity InsufficientVolumeCapacity InsufficientFreeAddressesInSubnet
+    InsufficientAddressCapacity ReservationCapacityExceeded SpotMaxPriceTooLow UnfulfillableCapacity"""
+_QUOTA = "MaxSpotInstanceCountExceeded MaxIOPSLimitExceeded OptInRequired PendingVerification"
+_THROTTLED = "RequestLimitExceeded Throttling ThrottlingException RequestThrottled SlowDown"
+_PASSING = """IncorrectInstanceState IncorrectState DependencyViolation VolumeInUse InvalidPlacementGroup.InUse
+    InvalidSnapshot.InUse InvalidIPAddress.InUse InvalidInstanceID ConcurrentTagAccess RequestExpired"""
+_CREDENTIALS = """AuthFailure ExpiredToken ExpiredTokenException InvalidClientTokenId SignatureDoesNotMatch
+    UnrecognizedClientException"""
+_FORBIDDEN = "UnauthorizedOperation AccessDenied AccessDeniedException"
+
+LOG_IN = "Make 'aws sts get-caller-identity' work for the server's user."
+
+
+class MissingError(TransientError):
+    """It is gone, or is so new that EC2 has not heard of it everywhere."""
+
+
+class ExistsError(TransientError):
+    pass
+
+
+class ForbiddenError(DeniedError):
+    pass
+
+
+def translate(code: str, message: str, status: int, action: str) -> SkyfleetError:
+    message = message.partition(" Encoded authorization failure")[0].rstrip(". ")
+    said = f"{message} ({code})"
+    if code in _THROTTLED.split():
+        return ThrottledError(f"AWS is limiting the rate of calls ({code})")
+    if code in _CAPACITY.split():
+        return OutOfCapacityError(said)
+    if code in _QUOTA.split() or code.endswith("LimitExceeded"):
+        return QuotaExceededError(said)
+    if code in _CREDENTIALS.split():
+        return DeniedError(f"AWS refused the server's credentials: {said}.", LOG_IN)
+    if code in _FORBIDDEN.split():
+        # An organisation's policy often allows only some regions.
+        kind = DeniedHereError if "service control policy" in message else ForbiddenError
+        return kind(
+            f"AWS does not allow {action}: {said}.", "'skyfleet check aws' lists the rights that lack."
+        )
+    if code.startswith("InvalidAMI") or code == "ParameterNotFound":
+        return DeniedHereError(f"The image cannot be used: {said}.")
+    if code.endswith((".NotFound", ".Unknown")):
+        return MissingError(said)
+    if code.endswith(".Duplicate"):
+        return ExistsError(said)
+    if status >= 500 or code in _PASSING.split():
+        return TransientError(f"{action} failed: {said}")
+    return DeniedError(f"AWS refused {action}: {said}.")
