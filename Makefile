@@ -2,11 +2,12 @@ SOURCES := src agent proto services
 BIN := .venv/bin
 UV := $(shell command -v uv || echo .tools/bin/uv)
 SYSTEM_PYTHON ?= /usr/bin/python3
+REGION ?= us-east-1
 PROTO_OUT ?= proto
 KUBE_BED := tests/beds/kube-bed
 LAB_BED := tests/beds/lab-bed
 
-.PHONY: install engines demo test test-infra lint proto schema runtime-lock bench bench-scale bench-kubernetes
+.PHONY: install engines demo test test-infra test-live lint proto schema runtime-lock bench bench-scale bench-kubernetes
 
 install: $(UV)
 	$(UV) sync --locked --quiet
@@ -22,12 +23,12 @@ demo: install
 	$(BIN)/skyfleet down --yes skyfleet-demo
 	@echo "The fleet is still running: try '$(BIN)/skyfleet logs skyfleet-demo', or end it with '$(BIN)/skyfleet api stop'."
 
-# Postgres and Redis for the tests: the machine's, or conda-forge's under .tools.
+# Postgres, Redis and rclone for the tests: the machine's, or conda-forge's under .tools.
 engines: install
 	$(BIN)/python -m tests.beds.engines
 
 test: engines
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --ignore tests/infra --ignore tests/kubernetes --ignore tests/machines
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --ignore tests/infra --ignore tests/kubernetes --ignore tests/machines --ignore tests/live
 
 # Needs root. It runs the built wheel, installed outside the checkout where any user can read it, and
 # then real SSH hosts, container engines and Slurm, and a real Kubernetes.
@@ -39,6 +40,10 @@ test-infra: engines
 	INSTALLED_SKYFLEET="$$place/venv/bin/skyfleet" $(BIN)/pytest --numprocesses 2 --dist loadfile tests/infra
 	$(LAB_BED) run $(BIN)/pytest --numprocesses 3 --dist loadfile tests/machines
 	trap '$(KUBE_BED) down' EXIT; $(KUBE_BED) down && $(KUBE_BED) up && $(KUBE_BED) run $(BIN)/pytest tests/kubernetes
+
+# Spends a few cents, on the account of your AWS credentials.
+test-live: engines
+	SKYFLEET_LIVE_REGION=$(REGION) $(BIN)/pytest tests/live
 
 lint: install
 	$(BIN)/ruff check .
@@ -57,11 +62,12 @@ schema:
 runtime-lock: install
 	$(BIN)/python -m skyfleet.bundle.lock > lock.json && mv lock.json src/skyfleet/bundle/
 
-# The SSH and Slurm tables need root.
+# The SSH, Slurm and AWS tables need root.
 bench: engines
 	$(BIN)/python -m benchmarks.standalone
 	$(BIN)/python -m benchmarks.placement
 	[ "$$(id -u)" != 0 ] || $(LAB_BED) run $(BIN)/python -m benchmarks.machines
+	[ "$$(id -u)" != 0 ] || $(LAB_BED) run $(BIN)/python -m benchmarks.aws
 
 bench-scale: engines
 	$(BIN)/python -m benchmarks.scale

@@ -1,10 +1,15 @@
 import contextlib
 import itertools
 import os
+import uuid
 
 import pytest
 from hypothesis import settings
 
+from skyfleet.bundle.bundles import Bundles
+from skyfleet.platform.records import AccountRecords
+from skyfleet.providers.protocol import ProviderContext
+from tests.beds import lab
 from skyfleet.errors import NotFoundError
 from tests.beds.engines import Postgres
 from tests.beds.fleet import SERVICES, Fleet
@@ -49,3 +54,20 @@ def name(fleet):
     for cluster in fleet.client.clusters([f"{name}*"]):
         with contextlib.suppress(NotFoundError):
             fleet.do("down", cluster.name)
+
+
+@pytest.fixture(scope="session")
+def make_context(tmp_path_factory, postgres):
+    """For a provider that is called directly: an account of its own, in a database that nothing serves."""
+    with contextlib.closing(Fleet(tmp_path_factory.mktemp("idle"), postgres, forks=True)) as idle:
+
+        def make_context(deployment, account, scope, runtimes=lab.RUNTIMES):
+            copy = "INSERT INTO accounts (id, workspace_id, owner_id, provider, sealed_config) "
+            copy += "SELECT %s, workspace_id, owner_id, %s, '' FROM accounts LIMIT 1"
+            idle.sql(copy, account_id := uuid.uuid4(), account_id.hex)
+            records = AccountRecords(idle.runtime, account_id)
+            return ProviderContext(
+                deployment, account, None, Bundles(runtimes), lambda _: {}, scope, records
+            )
+
+        yield make_context

@@ -89,7 +89,8 @@ class Buckets:
 
     async def _add(self, new: Rclone) -> None:
         bucket, earlier = new.bucket, self._mounts.get(new.bucket.path)
-        if earlier and _shape(earlier.bucket) != _shape(bucket) and await asyncio.to_thread(earlier.uploads):
+        unsent = await asyncio.to_thread(earlier.uploads) if earlier else None
+        if earlier and unsent and _shape(earlier.bucket) != _shape(bucket):
             raise MountError(
                 f"{bucket.path} has cached writes on their way to {earlier.bucket.url}; try again"
             )

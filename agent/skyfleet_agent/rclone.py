@@ -119,7 +119,7 @@ class Rclone:
         (self._folder / "rc.sock").unlink(missing_ok=True)
 
     def uploads(self) -> dict[str, int] | None:
-        """The cached files that have not reached the bucket, with their failed tries. None if rclone is gone."""
+        """Cached files that are not in the bucket yet, with their failed tries. None if rclone is gone."""
         try:
             return {item["name"]: item["tries"] for item in self._ask("vfs/queue").get("queue") or []}
         except TimeoutError:

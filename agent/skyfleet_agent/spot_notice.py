@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 import http.client
+import os
 from urllib.parse import urlsplit
 
 POLL_SECONDS, CALL_SECONDS = 5, 2
 
 
 async def wait_for_notice(metadata_url: str) -> None:
+    metadata_url = os.environ.get("AWS_EC2_METADATA_SERVICE_ENDPOINT") or metadata_url  # as in AWS's SDKs
     while not await asyncio.to_thread(_is_given, urlsplit(metadata_url).netloc):
         await asyncio.sleep(POLL_SECONDS)
 

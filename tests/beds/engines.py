@@ -10,6 +10,7 @@ import psutil
 import psycopg
 import redis
 
+from skyfleet.bundle.bundles import Bundles
 from skyfleet.standalone import postgres, redis_server
 from skyfleet.standalone.children import Children
 from skyfleet.standalone.engines import find_or_install
@@ -18,6 +19,7 @@ from tests.beds.waiting import eventually
 
 REPOSITORY = Path(__file__).parents[2]
 TOOLS = Home(REPOSITORY / ".tools")
+RUNTIMES = TOOLS.path / "runtimes"
 PASSWORD = "test-password"
 
 
@@ -97,3 +99,4 @@ def _family(home, name):
 
 if __name__ == "__main__":
     find_or_install(TOOLS, print)
+    Bundles(RUNTIMES).packed_rclone(os.uname().machine)

@@ -5,6 +5,8 @@ import json
 
 import psutil
 
+from skyfleet.client.api import Client
+from skyfleet.client.server import Server
 from skyfleet.providers.local.node import LocalNode, kill_processes
 from tests.beds.cli import SKYFLEET, Cli, clean_environment
 from tests.beds.engines import path_with_engines
@@ -28,6 +30,10 @@ class Standalone:
         children = json.loads((self.home / "run/processes.json").read_text())
         supervisor = json.loads((self.home / "run/running.json").read_text())["pid"]
         return {"supervisor": supervisor} | {name: child["pid"] for name, child in children.items()}
+
+    def client(self):
+        endpoint, token = self.cli.json("api", "info")["endpoint"], self.cli("api", "token").out.strip()
+        return Client(Server(endpoint, token, is_standalone=True))
 
     def processes(self):
         supervisor = psutil.Process(self.pids()["supervisor"])

@@ -1,7 +1,9 @@
 """The provider protocol, called directly. Needs the fixtures `make_provider` and `resources`."""
 
 import asyncio
+import contextlib
 import dataclasses
+import os
 import uuid
 from types import SimpleNamespace
 
@@ -9,6 +11,7 @@ import grpc
 import pytest
 
 from skyfleet.bundle.bundles import current_build
+from skyfleet.errors import TransientError
 from skyfleet.lifecycle.reports import NodeState
 from skyfleet.nodes.channels import agent_config, dial_async
 from skyfleet.placement.fit import NoOfferError
@@ -19,6 +22,8 @@ from skyfleet_proto import agent_pb2 as pb
 from skyfleet_proto.agent_pb2_grpc import AgentStub
 from tests.beds.waiting import eventually
 
+# A real cloud takes minutes to boot a machine.
+SECONDS = 600 if "SKYFLEET_LIVE_REGION" in os.environ else 45
 PATIENT = SimpleNamespace(autostop_patience_seconds=60, unacknowledged_grace_seconds=60)
 
 
@@ -33,7 +38,24 @@ def bring_up(provider, order):
         nodes = provider.launch(order)
         return all(node.state is NodeState.RUNNING for node in nodes) and nodes
 
-    return eventually(running)
+    return eventually(running, seconds=SECONDS, ignoring=TransientError)
+
+
+@contextlib.contextmanager
+def swept(build):
+    """For a provider whose launches leave things that only the reaper would take."""
+    built = []
+
+    def is_clean(provider):
+        left = [each for each in provider.belongings() if each.kind != "record"]
+        for belonging in left:
+            provider.discard(belonging)
+        return not left
+
+    try:
+        yield lambda deployment: built.append(build(deployment)) or built[-1]
+    finally:
+        eventually(lambda: all(map(is_clean, built)), ignoring=TransientError, seconds=SECONDS)
 
 
 async def describe(provider, node, trust, patient=True):
@@ -57,7 +79,7 @@ class ProviderSuite:
 
         yield launch
         for order in orders:
-            provider.terminate(order.attempt_id)
+            eventually(lambda order=order: not provider.terminate(order.attempt_id), ignoring=TransientError)
 
     def test_it_passes_its_check_and_offers_at_least_what_is_asked(self, provider, resources):
         provider.check(pytest.fail)
@@ -116,7 +138,8 @@ class ProviderSuite:
         order, trust, _ = launch()
 
         provider.stop(order.attempt_id)
-        eventually(lambda: provider.observe()[0].state is NodeState.STOPPED)
+        eventually(lambda: provider.observe()[0].state is NodeState.STOPPED, seconds=SECONDS)
         provider.start(order.attempt_id)
+        eventually(lambda: provider.observe()[0].state is NodeState.RUNNING, seconds=SECONDS)
 
         assert asyncio.run(describe(provider, provider.observe()[0], trust)).protocol_version

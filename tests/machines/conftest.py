@@ -92,18 +92,3 @@ def slurm(slurm_bed):
     slurm_bed.await_idle()
 
 
-@pytest.fixture(scope="session")
-def make_context(tmp_path_factory, postgres):
-    """For a provider that is called directly: an account of its own, in a database that nothing serves."""
-    with contextlib.closing(Fleet(tmp_path_factory.mktemp("idle"), postgres, forks=True)) as idle:
-
-        def make_context(deployment, account, scope):
-            copy = "INSERT INTO accounts (id, workspace_id, owner_id, provider, sealed_config) "
-            copy += "SELECT %s, workspace_id, owner_id, %s, '' FROM accounts LIMIT 1"
-            idle.sql(copy, account_id := uuid.uuid4(), account_id.hex)
-            records = AccountRecords(idle.runtime, account_id)
-            return ProviderContext(
-                deployment, account, None, Bundles(bed.RUNTIMES), lambda _: {}, scope, records
-            )
-
-        yield make_context

@@ -153,14 +153,14 @@ def _from_hub(
     bucket = hub.source_of(url, secret.get("endpoint"), variables.get("HF_TOKEN") or secret.get("token"))
     bucket.path = mount.path
     work.say(
-        f"Copying {url} to {mount.path}{', since a repository is never mounted' * (mount.storage.mode != 'COPY')}."
+        f"Copying {url} to {mount.path}.{' A repository is never mounted.' * (mount.storage.mode != 'COPY')}"
     )
     return bucket
 
 
 def _links(work: Work, request: LaunchRequest) -> Sequence[pb.Link]:
     links = [
-        pb.Link(path=path, folder=volume.host_path, sub_path=volume.sub_path)
+        pb.Link(path=path, folder=volume.host_path, sub_path=volume.sub_path or "")
         for path, volume in request.volumes.items()
         if volume.host_path
     ]

@@ -32,7 +32,7 @@ def pinned(work: Work, request: PinnedTask) -> TaskSpec:
                 raise ResourcesMismatchError(
                     f"Only one node can have the volume {wanted.name}, and the task has {task.num_nodes}."
                 )
-            place = Resources.model_construct(None, **volume.spec.place)
+            place = Resources.model_validate(volume.spec.place)
             task = confined(task, [place], f"the volume {wanted.name}", volume.zone_id)
         else:
             clouds = (

@@ -1,4 +1,4 @@
-"""Deletes buckets and volumes: on request, once nothing uses one that does not persist, and until it works."""
+"""Deletes buckets and volumes: on request, or once unused if they do not persist, until it works."""
 
 import time
 from datetime import timedelta

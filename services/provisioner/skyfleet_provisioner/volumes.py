@@ -127,5 +127,5 @@ def _require_the_same(asked: VolumeSpec, volume: KnownVolume) -> None:
     for key in ["type"] if asked.use_existing else ours:
         if ours[key] not in (None, theirs[key], volume.zone_id):
             raise ConflictError(
-                f"The volume {asked.name} exists, and its {key} is {theirs[key]}. Delete it, or use another name."
+                f"The volume {asked.name} exists, and its {key} is {theirs[key]}. Use another name."
             )

@@ -22,13 +22,14 @@ def build(platform: str, into: IO[bytes]) -> None:
 
 async def _find(platform: str) -> lock.Download:
     import rattler  # noqa: PLC0415
+    from rattler.exceptions import GatewayError  # noqa: PLC0415
 
     channel = os.environ.get("SKYFLEET_CONDA_CHANNEL") or "conda-forge"
     try:
         with tempfile.TemporaryDirectory() as cache:
-            gateway, wanted = rattler.Gateway(cache_dir=cache), [f"rclone=={VERSION}"]
+            gateway, wanted = rattler.Gateway(cache_dir=Path(cache)), [f"rclone=={VERSION}"]
             [records] = await gateway.query([channel], [rattler.Subdir(platform)], wanted, recursive=False)
-    except rattler.exceptions.GatewayError as error:
+    except GatewayError as error:
         raise SkyfleetError(f"Buckets need rclone, and {channel} cannot be reached: {error}") from None
     if not records:
         raise SkyfleetError(f"Buckets need rclone {VERSION}, and {channel} has none for {platform}.")

@@ -110,5 +110,5 @@ def runtime(folder: Path) -> None:
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
 @click.option("--region", "regions", multiple=True, help="Only this one. By default, all that are enabled.")
 def catalog(cloud: str, folder: Path, regions: Sequence[str]) -> None:
-    """Build FOLDER/CLOUD/vms.csv from the cloud's own APIs, with your credentials. See SKYFLEET_CATALOG_DIR."""
+    """Build FOLDER/CLOUD/vms.csv from the cloud's APIs, with your credentials. See SKYFLEET_CATALOG_DIR."""
     click.echo(build_catalog(cloud_name(cloud), folder, regions, remark))

@@ -46,7 +46,10 @@ def list_buckets(verbose: bool, output_format: str) -> None:
 @storage.command("delete")
 @deletion
 def delete_buckets(names: Sequence[str], everything: bool, purge: bool, yes: bool, run_async: bool) -> None:
-    """Delete buckets and all that they hold, by name or glob. One that Skyfleet did not create is only forgotten."""
+    """Delete buckets and all that they hold, by name or glob.
+
+    One that Skyfleet did not create is only forgotten.
+    """
     if chosen := choose(connect().buckets(), names, everything, "bucket", yes):
         session.do(RequestKind.STORAGE_DELETE, Deletion(names=chosen, purge=purge), run_async)
 

@@ -53,4 +53,4 @@ def confined(task: TaskSpec, places: Sequence[Resources], why: str, zone_id: str
             f"The task asks for {candidates[0].infra}, and {why} ties it to {where}."
         )
     listed = {"ordered" if task.resources.ordered else "any_of": narrowed}
-    return task.model_copy(update={"resources": ResourceChoices.model_construct(None, **listed)})
+    return task.model_copy(update={"resources": ResourceChoices().model_copy(update=listed)})

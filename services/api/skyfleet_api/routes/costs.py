@@ -24,7 +24,7 @@ def list_costs(
     cursor: Cursor = None,
     limit: Limit = 100,
 ) -> Page[Cost]:
-    """Machines' time in the last so many days, at their price when launched. The latest to start come first."""
+    """Machines' time in the last so many days, at their price when launched. Newest first."""
     since = func.now() - timedelta(days=days)
     seconds = func.coalesce(RunInterval.ended_at, func.now()) - func.greatest(RunInterval.created_at, since)
     node_hours = RunInterval.nodes * func.greatest(func.extract("epoch", seconds), 0) / 3600

@@ -28,7 +28,9 @@ def source_of(url: BucketUrl, endpoint: str | None, token: str | None) -> pb.Buc
     endpoint = (endpoint or os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
     kind, path = parts["kind"] or "models", parts["path"] or ""
     revision = quote(unquote(parts["revision"] or "main"), safe="")
-    headers = {"Authorization": f"Bearer {token.strip()}"} if token else {}
+    if token and not re.fullmatch(r"[\w.~+/=-]+", token := token.strip(), re.ASCII):
+        raise InvalidError("HF_TOKEN has characters that no token has.")
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
     try:
         asked = f"{endpoint}/api/{kind}/{parts['repository']}/revision/{revision}"
         reply = httpx.get(asked, headers=headers, follow_redirects=True, timeout=30)
@@ -48,5 +50,5 @@ def source_of(url: BucketUrl, endpoint: str | None, token: str | None) -> pb.Buc
         raise TooLargeError(f"{url} has too many files, at {len(files):,}; name a folder within it.")
     repository = f"{kind}/{parts['repository']}".removeprefix("models/")
     remote = {"type": "http", "url": f"{endpoint}/{repository}/resolve/{commit}/"}
-    remote |= {"headers": f"{name},{value}" for name, value in headers.items()}
+    remote |= {"headers": f"Authorization,{headers['Authorization']}"} if token else {}
     return pb.Bucket(url=str(url), mode=pb.Bucket.COPY, remote=remote, remote_path=path, files=files)

@@ -44,9 +44,11 @@ def described(access: Access, url: BucketUrl, mount: BucketMount, way: Way) -> p
     options = _cache_options(mount.storage)
     is_read_only = bool(options.pop("read_only", False))
     remote = access.for_node(url, way, is_read_only or mount.storage.mode == "COPY")
-    return remote and pb.Bucket(
+    if remote is None:
+        return None
+    return pb.Bucket(
         path=mount.path,
-        mode=mount.storage.mode,
+        mode=pb.Bucket.Mode.Value(mount.storage.mode),
         url=str(url),
         # A node may have no right to create a bucket, which rclone would try before its first write.
         remote=remote.options | {"no_check_container" if url.store == "azure" else "no_check_bucket": "true"},

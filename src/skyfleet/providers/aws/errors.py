@@ -14,8 +14,8 @@ _CAPACITY = """InsufficientInstanceCapacity InsufficientCapacity InsufficientHos
     InsufficientAddressCapacity ReservationCapacityExceeded SpotMaxPriceTooLow UnfulfillableCapacity"""
 _QUOTA = "MaxSpotInstanceCountExceeded MaxIOPSLimitExceeded OptInRequired PendingVerification"
 _THROTTLED = "RequestLimitExceeded Throttling ThrottlingException RequestThrottled SlowDown"
-_PASSING = """IncorrectInstanceState IncorrectState DependencyViolation VolumeInUse InvalidPlacementGroup.InUse
-    InvalidSnapshot.InUse InvalidIPAddress.InUse InvalidInstanceID ConcurrentTagAccess RequestExpired"""
+_PASSING = """IncorrectInstanceState IncorrectState DependencyViolation VolumeInUse InvalidInstanceID
+    InvalidPlacementGroup.InUse InvalidSnapshot.InUse InvalidIPAddress.InUse RequestExpired"""
 _CREDENTIALS = """AuthFailure ExpiredToken ExpiredTokenException InvalidClientTokenId SignatureDoesNotMatch
     UnrecognizedClientException"""
 _FORBIDDEN = "UnauthorizedOperation AccessDenied AccessDeniedException"

@@ -224,7 +224,7 @@ class Instances:
         told.index, told.agent.ip, told.agent.port = node.index, node.ip, node.agent_port
         told.gpus.extend(node.gpus)
         if order.offer.use_spot:
-            told.agent.ec2_metadata_url = os.environ.get("SKYFLEET_NODES_METADATA_URL", _METADATA)
+            told.agent.ec2_metadata_url = _METADATA
         told.machine.SetInParent()
         told.machine.first_commands.extend(self._settings.first_commands)
         attached = {each["DeviceName"]: each["Ebs"]["VolumeId"] for each in instance["BlockDeviceMappings"]}

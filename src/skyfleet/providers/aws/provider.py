@@ -41,7 +41,7 @@ from skyfleet_proto.conventions import address
 from skyfleet_proto.host_pb2 import HostRequest, HostView, NodeOrder
 
 _EXPIRING = (
-    "Warning: the server's AWS credentials expire, and only a person can renew them. After that, jobs run on, "
+    "Warning: the server's AWS credentials expire, and only a person can renew them. Then jobs run on, "
     "but nothing can be recovered or terminated. For a long job, give the server a role or lasting keys."
 )
 
@@ -72,7 +72,7 @@ class AwsProvider:
         ):
             if not image.startswith("ami-"):
                 raise NoOfferError(
-                    f"{image} is not an AMI's id; write docker:{image} if it is a container image"
+                    f"{image} is not an AMI's id; for a container, write docker:{image}"
                 )
         priced = self._context.market.offers(AWS, resources)
         try:

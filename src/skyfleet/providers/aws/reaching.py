@@ -21,8 +21,8 @@ def address_of(node: Node, settings: Settings) -> str:
 def require_a_way_in(settings: Settings) -> None:
     if settings.needs_ssm and (absent := [name for name in _SSM_PROGRAMS if not shutil.which(name)]):
         raise DeniedError(
-            f"Reaching nodes through Session Manager needs {' and '.join(absent)} on the server. Install that, "
-            "or set aws.ssh_proxy_command, or aws.use_ssm: false if the server has a route to them."
+            f"Reaching nodes through Session Manager needs {' and '.join(absent)} on the server. "
+            "Or set aws.ssh_proxy_command, or aws.use_ssm: false if the server has a route to them."
         )
 
 

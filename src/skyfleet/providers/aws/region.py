@@ -83,6 +83,6 @@ def require_usable_as_tags(labels: Mapping[str, str]) -> None:
             or len(value) > _MAX_VALUE
         ):
             raise DeniedError(
-                f"The label {key[:40]!r} cannot be a tag: a key has at most {_MAX_KEY} characters and does not "
-                f"start with aws: or skyfleet:, and a value has at most {_MAX_VALUE}."
+                f"The label {key[:40]!r} cannot be a tag: a key has at most {_MAX_KEY} characters and "
+                f"does not start with aws: or skyfleet:, and a value has at most {_MAX_VALUE}."
             )

@@ -110,7 +110,7 @@ def _disks(order: LaunchOrder, settings: Settings, image: Object) -> list[Object
         if mount.is_ephemeral:
             spec = mount.volume.spec
             ours[device] = disks.shape(spec.size or 1, spec.config.disk_tier, settings.disk_encrypted)
-    every = {device: {} for device in images} | ours
+    every = {device: Object() for device in images} | ours
     return [
         {"DeviceName": device, "Ebs": {**ebs, "DeleteOnTermination": True}} for device, ebs in every.items()
     ]

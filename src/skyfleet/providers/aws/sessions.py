@@ -1,4 +1,4 @@
-"""The server's credentials for AWS, and calls made with them: each with a timeout, failing with our errors."""
+"""The server's credentials for AWS, and calls with them: each with a timeout, failing with our errors."""
 
 import contextlib
 import functools

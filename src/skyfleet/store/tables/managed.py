@@ -26,7 +26,7 @@ class TaskOutline(BaseModel):
 
 
 class Submission(Owned, Base):
-    """One `jobs launch`: what its job, or all of its sweep's jobs, have in common. It has the command's id."""
+    """One `jobs launch`: what its job, or its sweep's jobs, have in common. Its id is the command's."""
 
     __tablename__ = "submissions"
     __table_args__ = (Index("sweeps", "workspace_id", "first_number", postgresql_where="is_sweep"),)

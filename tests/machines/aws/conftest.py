@@ -1,0 +1,60 @@
+import contextlib
+
+import pytest
+
+from tests.beds.aws.cloud import Cloud
+from tests.beds.aws.fleet import settings_in
+from tests.beds.waiting import eventually
+
+QUICK = {
+    "survey_seconds": 0.4,
+    "sweep_seconds": 1.5,
+    "autostop_patience_seconds": 1,
+    "shortage_seconds": 0,
+    "step_tries": 10,
+    "lease_seconds": 2,
+}
+
+
+@pytest.fixture(scope="session")
+def cloud(lab):
+    with contextlib.closing(Cloud(lab)) as cloud:
+        yield cloud
+
+
+@pytest.fixture(scope="module")
+def aws_fleet(running_fleet, cloud, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("aws")
+    with running_fleet(cloud.environment | {"HOME": str(folder)}, **settings_in(folder), **QUICK) as fleet:
+        fleet.enrol("alice", "default", fleet.token, providers=["aws"])
+        yield fleet
+        for service in fleet.processes:
+            assert '"level": "error"' not in fleet.log(service)
+
+
+@pytest.fixture
+def aws(cloud):
+    cloud.reset()
+    yield cloud
+    cloud.reset()
+
+
+@pytest.fixture
+def launch(fleet, name, tmp_path):
+    def launch(task, *flags, cluster=name, **options):
+        (tmp_path / "task.yaml").write_text(task)
+        return fleet.cli("launch", "-y", "-c", cluster, *flags, "task.yaml", cwd=tmp_path, **options)
+
+    return launch
+
+
+@pytest.fixture
+def fleet(aws_fleet, cloud):
+    """Every test must leave the account empty."""
+    cloud.reset()
+    aws_fleet.restore()
+    yield aws_fleet
+    aws_fleet.settings["config_files"].write_text("{}")
+    cloud.reset()
+    aws_fleet.restore()
+    eventually(lambda: not cloud.contents())
