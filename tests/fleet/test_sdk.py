@@ -78,9 +78,9 @@ def test_errors_have_skypilots_types(pair):
         sky.down("absent")
     with pytest.raises(ValueError, match="'lots' is not a number of CPUs"):
         sky.Resources(cpus="lots")
-    with pytest.raises(ValueError, match="buckets cannot be mounted yet"):
+    with pytest.raises(ValueError, match="a bucket's name has"):
         sky.launch(
-            sky.Task().set_storage_mounts({"/data": sky.Storage(name="mine", mode=sky.StorageMode.COPY)})
+            sky.Task().set_storage_mounts({"/data": sky.Storage(name="Mine", mode=sky.StorageMode.COPY)})
         )
     with pytest.raises(AttributeError, match="coming-from-skypilot"):
         sky.serve  # noqa: B018
