@@ -1,9 +1,7 @@
 """A standalone fleet on the emulated AWS. `make bench` runs it, as root."""
 
-import asyncio
 import contextlib
 import socket
-import threading
 import time
 import uuid
 
@@ -69,7 +67,9 @@ def in_flight(fleet: Standalone, cloud: Cloud) -> None:
         eventually(lambda count=count: len(cloud.ec2.living()) == count, seconds=300)
         cloud.calls.clear()
         time.sleep(SETTLING_SECONDS)
-        report(f"The provisioner's PSS, with {(launched := count)} in flight", [pss([provisioner])], "MiB", None)
+        report(
+            f"The provisioner's PSS, with {(launched := count)} in flight", [pss([provisioner])], "MiB", None
+        )
     report("Its calls to AWS then", [len(cloud.calls) / SETTLING_SECONDS], "a second", 20)
     fleet.cli("down", "-y", "--all", "--async")
     eventually(lambda: not cloud.ec2.living(), seconds=300)
@@ -78,9 +78,13 @@ def in_flight(fleet: Standalone, cloud: Cloud) -> None:
 def main() -> None:
     with contextlib.closing(bed.Lab()) as lab, contextlib.closing(Cloud(lab)) as cloud:
         settings = {f"SKYFLEET_{name.upper()}": str(value) for name, value in settings_in(lab.folder).items()}
-        with contextlib.closing(Standalone(lab.folder / "fleet", environment=settings | cloud.environment)) as fleet:
+        with contextlib.closing(
+            Standalone(lab.folder / "fleet", environment=settings | cloud.environment)
+        ) as fleet:
             print("\n| What | Measured | Target |\n| --- | --- | --- |")
-            times = repeat(lambda: from_ssh_to_output(fleet, cloud), after=lambda: fleet.cli("down", "-y", "new"))
+            times = repeat(
+                lambda: from_ssh_to_output(fleet, cloud), after=lambda: fleet.cli("down", "-y", "new")
+            )
             report("From a machine accepting SSH to the first output", times, "s", 5)
             in_flight(fleet, cloud)
             many_clusters(fleet, cloud)

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import settings
 
 from skyfleet.bundle.bundles import Bundles
+from skyfleet.errors import NotFoundError
 from skyfleet.platform.records import AccountRecords
 from skyfleet.providers.protocol import ProviderContext
 from tests.beds import lab
-from skyfleet.errors import NotFoundError
 from tests.beds.engines import Postgres
 from tests.beds.fleet import SERVICES, Fleet
 
@@ -66,8 +66,6 @@ def make_context(tmp_path_factory, postgres):
             copy += "SELECT %s, workspace_id, owner_id, %s, '' FROM accounts LIMIT 1"
             idle.sql(copy, account_id := uuid.uuid4(), account_id.hex)
             records = AccountRecords(idle.runtime, account_id)
-            return ProviderContext(
-                deployment, account, None, Bundles(runtimes), lambda _: {}, scope, records
-            )
+            return ProviderContext(deployment, account, None, Bundles(runtimes), lambda _: {}, scope, records)
 
         yield make_context

@@ -13,17 +13,16 @@ from skyfleet_agent.rclone import DeniedBucketError
 from skyfleet_proto.agent_pb2 import Attachments, AttachProgress
 
 WAIT_SECONDS, CALL_SECONDS, TRANSFER_SECONDS = 1, 10, 600
-UNANSWERED_TRIES = 30
+UNANSWERED_TRIES, KEPT_OUTCOMES = 30, 8
 
 
 class Attaching:
     def __init__(self, node: int, buckets: Buckets, files: Files, peers: Peers) -> None:
         self._node, self._buckets, self._files, self._peers = node, buckets, files, peers
-        self._occasion = ""
-        self._work: asyncio.Task[AttachProgress] | None = None
+        self._work: dict[str, asyncio.Task[AttachProgress]] = {}
 
     async def advance(self, request: Attachments) -> AttachProgress:
-        if self._work is None or request.occasion != self._occasion:
+        if request.occasion not in self._work:
             if not (request.buckets or request.links):
                 return AttachProgress(stage=AttachProgress.UNKNOWN, architecture=os.uname().machine)
             if (
@@ -32,8 +31,12 @@ class Attaching:
                 and not self._files.archive(request.rclone).exists()
             ):
                 return AttachProgress(stage=AttachProgress.LACKS_RCLONE)
-            self._occasion, self._work = request.occasion, asyncio.create_task(self._everywhere(request))
-        await asyncio.wait([work := self._work], timeout=WAIT_SECONDS)
+            for occasion in [occasion for occasion, work in self._work.items() if work.done()][
+                :-KEPT_OUTCOMES
+            ]:
+                del self._work[occasion]
+            self._work[request.occasion] = asyncio.create_task(self._everywhere(request))
+        await asyncio.wait([work := self._work[request.occasion]], timeout=WAIT_SECONDS)
         return work.result() if work.done() else AttachProgress(stage=AttachProgress.WORKING)
 
     async def _everywhere(self, request: Attachments) -> AttachProgress:
@@ -43,7 +46,10 @@ class Attaching:
 
     async def _here(self, request: Attachments) -> AttachProgress:
         try:
-            await self._buckets.attach(request)
+            if request.is_renewal:
+                self._buckets.renew(request)
+            else:
+                await self._buckets.attach(request)
         except MountError as error:
             path = error.path if isinstance(error, DeniedBucketError) else ""
             problem = f"on {node_name(self._node)}, {error}"

@@ -19,6 +19,8 @@ from skyfleet_proto.agent_pb2 import Attachments, Bucket, Link
 CHECK_SECONDS, RENEWAL_ROUND_SECONDS = 2, 300
 # The kernel tells rclone of a closed file a moment after the process that wrote it has gone.
 SETTLE_SECONDS, FLUSH_CHECK_SECONDS, REMINDER_SECONDS = 0.3, 0.2, 60
+# Then the job fails, or a bucket that refuses its writes would keep the machine for ever.
+FAILING_SECONDS = 3600
 
 
 class Buckets:
@@ -26,27 +28,43 @@ class Buckets:
         self._layout, self._state, self._files = layout, state, files
         kept = Attachments.FromString(state.fact("buckets")).buckets
         self._mounts = {bucket.path: Rclone(layout, bucket) for bucket in kept}
+        self._copies: dict[str, Rclone] = {}
         self._turn = asyncio.Lock()
-        self._has_mounts = asyncio.Event()
+        self._has_buckets = asyncio.Event()
         if self._mounts:
-            self._has_mounts.set()
+            self._has_buckets.set()
 
     @property
     def renewal_round(self) -> int:
-        times = [one.bucket.token.renew_at for one in self._mounts.values() if one.bucket.HasField("token")]
+        buckets = [one.bucket for one in (*self._mounts.values(), *self._copies.values())]
+        times = [bucket.token.renew_at for bucket in buckets if bucket.HasField("token")]
         return max(0, int((time.time() - min(times)) // RENEWAL_ROUND_SECONDS) + 1) if times else 0
 
     async def attach(self, wanted: Attachments) -> None:
         """Adds to what the node has."""
+        added = [Rclone(self._layout, bucket) for bucket in wanted.buckets]
+        copies = {each.bucket.path: each for each in added if each.bucket.mode == Bucket.COPY}
+        self._copies |= copies
+        self._has_buckets.set()
         try:
             for link in wanted.links:
                 await asyncio.to_thread(self._link, link)
-            if wanted.buckets and not wanted.is_renewal:
+            if added:
                 await asyncio.to_thread(self._install_rclone, wanted.rclone)
-            for bucket in wanted.buckets:
-                await self._add(Rclone(self._layout, bucket))
+            for each in sorted(added, key=lambda each: each.bucket.path in copies):
+                await self._add(each)
         except OSError as error:
             raise MountError(str(error)) from error
+        finally:
+            self._copies = {path: each for path, each in self._copies.items() if each is not copies.get(path)}
+
+    def renew(self, wanted: Attachments) -> None:
+        for bucket in wanted.buckets:
+            held = self._copies.get(bucket.path) or self._mounts.get(bucket.path)
+            if held and held.bucket.url == bucket.url:
+                held.bucket.token.CopyFrom(bucket.token)
+                held.configure()
+        self._remember()
 
     async def ensure(self) -> None:
         """Raises MountError. A job that ran without its mount would write to the disk beneath."""
@@ -55,7 +73,7 @@ class Buckets:
                 await asyncio.to_thread(self._keep_mounted, mount)
 
     async def keep(self, on_renewal_due: Callable[[], None]) -> None:
-        await self._has_mounts.wait()
+        await self._has_buckets.wait()
         while True:
             with contextlib.suppress(MountError):
                 await self.ensure()
@@ -63,29 +81,34 @@ class Buckets:
                 on_renewal_due()
             await asyncio.sleep(CHECK_SECONDS)
 
-    async def flush(self, say: Callable[[str], None], is_hopeless: Callable[[], bool]) -> None:
+    async def flush(self, say: Callable[[str], None], is_hopeless: Callable[[], bool]) -> bool:
         """Waits for the files that are cached now, and not for those that other jobs write meanwhile."""
         cached = [one for one in self._mounts.values() if one.bucket.mode == Bucket.MOUNT_CACHED]
         await asyncio.sleep(SETTLE_SECONDS * bool(cached))
-        for mount in cached:
-            awaited: set[str] | None = None
-            remind_at = time.monotonic() + CHECK_SECONDS
-            while awaited is None or awaited:
-                async with self._turn:  # a mount that is being made has not read its cache yet
-                    uploads = await asyncio.to_thread(mount.uploads)
-                is_known = uploads is not None and "" not in uploads
-                awaited = set(uploads or ()) & (awaited or set(uploads or ())) if is_known else None
-                if awaited == set():
-                    break
-                if is_hopeless():
-                    say(f"some cached writes have not reached {mount.bucket.url}")
-                    break
-                if time.monotonic() > remind_at:
-                    is_failing = uploads is None or max(uploads.values()) > 1
-                    why = f": {mount.last_error()}" if is_failing else ""
-                    say(f"waiting for cached writes to reach {mount.bucket.url}{why}")
-                    remind_at += REMINDER_SECONDS
-                await asyncio.sleep(FLUSH_CHECK_SECONDS)
+        return all([await self._flush(mount, say, is_hopeless) for mount in cached])
+
+    async def _flush(
+        self, mount: Rclone, say: Callable[[str], None], is_hopeless: Callable[[], bool]
+    ) -> bool:
+        awaited: set[str] | None = None
+        sound_at, remind_at = time.monotonic(), time.monotonic() + CHECK_SECONDS
+        while True:
+            async with self._turn:  # a mount that is being made has not read its cache yet
+                uploads = await asyncio.to_thread(mount.uploads)
+            if uploads is not None and "" not in uploads:
+                awaited = set(uploads) if awaited is None else awaited & set(uploads)
+                if not awaited:
+                    return True
+            is_failing = uploads is None or max(uploads.values()) > 1
+            sound_at = sound_at if is_failing else time.monotonic()
+            why = f": {mount.last_error()}" if is_failing else ""
+            if is_hopeless() or time.monotonic() > sound_at + FAILING_SECONDS:
+                say(f"some cached writes have not reached {mount.bucket.url}{why}")
+                return False
+            if time.monotonic() > remind_at:
+                say(f"waiting for cached writes to reach {mount.bucket.url}{why}")
+                remind_at += REMINDER_SECONDS
+            await asyncio.sleep(FLUSH_CHECK_SECONDS)
 
     async def _add(self, new: Rclone) -> None:
         bucket, earlier = new.bucket, self._mounts.get(new.bucket.path)
@@ -107,18 +130,21 @@ class Buckets:
             if bucket.mode != Bucket.COPY:
                 await asyncio.to_thread(self._keep_mounted, new)
                 self._mounts[bucket.path] = new
-                self._has_mounts.set()
-            kept = Attachments(buckets=[mount.bucket for mount in self._mounts.values()])
-            self._state.set_fact("buckets", kept.SerializeToString())
+            self._remember()
         if bucket.mode == Bucket.COPY:
             target = await asyncio.to_thread(self._files.make_room, bucket.path, is_file)
             await asyncio.to_thread(new.copy_to, target, is_file)
+
+    def _remember(self) -> None:
+        kept = Attachments(buckets=[mount.bucket for mount in self._mounts.values()])
+        self._state.set_fact("buckets", kept.SerializeToString())
 
     def _keep_mounted(self, mount: Rclone) -> None:
         try:
             if not mount.is_mounted(point := self._files.path_of(mount.bucket.path)):
                 mount.unmount(point)
-                mount.mount(self._files.make_room(mount.bucket.path, is_file=False))
+                mount.mount(place := self._files.make_room(mount.bucket.path, is_file=False))
+                self._files.count_as_attached(place)
         except OSError as error:
             raise MountError(f"{mount.bucket.url} cannot be mounted: {error}") from error
 
@@ -134,6 +160,7 @@ class Buckets:
                 raise MountError(f"{link.path} holds files already; give the volume another path")
             place.rmdir()
         place.symlink_to(target)
+        self._files.count_as_attached(place)
 
     def _install_rclone(self, digest: str) -> None:
         tools = self._layout.tools

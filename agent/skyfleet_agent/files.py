@@ -85,8 +85,19 @@ class Files:
         """Returns where the agent finds what jobs will see at that path."""
         with self._unpacking:
             base, path = self._locate(Mount(path=named, is_file=is_file))
-            _Tree(base).make_folder(path.parent if is_file else path)
+            _Tree(base, self._attached()).make_folder(path.parent if is_file else path)
         return base / path
+
+    def count_as_attached(self, place: Path) -> None:
+        """A volume or a bucket is there. An upload of a folder around it must not write into it."""
+        with self._unpacking, _staged(self._layout.state) as (file, staged):
+            file.write(json.dumps(sorted(map(str, {*self._attached(), place}))).encode())
+            file.flush()
+            staged.replace(self._layout.attached)
+
+    def _attached(self) -> set[Path]:
+        listed = self._layout.attached
+        return set(map(Path, json.loads(listed.read_bytes()))) if listed.exists() else set()
 
     def path_of(self, named: str) -> Path:
         """The same for a folder, without touching it."""
@@ -102,13 +113,16 @@ class Files:
 
     def _unpack(self, mount: Mount) -> None:
         base, path = self._locate(mount)
-        tree = _Tree(base)
+        tree = _Tree(base, attached := self._attached())
+        inside = {place for place in attached if base / path in place.parents}
         tree.make_folder(path.parent if mount.is_file else path)
         for digest in mount.archives:
             self.archive(digest).touch()
             with tarfile.open(self.archive(digest), "r:") as archive:
                 for member in archive:
-                    tree.write(path if mount.is_file else path / _relative(member.name), member, archive)
+                    target = path if mount.is_file else path / _relative(member.name)
+                    if not any((base / target).is_relative_to(place) for place in inside):
+                        tree.write(target, member, archive)
 
     def _locate(self, mount: Mount) -> tuple[Path, PurePosixPath]:
         """The folder that a mount may not leave, and the mount's path within it."""
@@ -164,8 +178,8 @@ def _as_root(path: Path, *command: str | Path) -> None:
 
 
 class _Tree:
-    def __init__(self, base: Path) -> None:
-        self._base = base
+    def __init__(self, base: Path, attached: set[Path]) -> None:
+        self._base, self._attached = base, attached
         self._real_folders = {PurePosixPath()}
 
     def make_folder(self, path: PurePosixPath) -> None:
@@ -173,7 +187,7 @@ class _Tree:
             return
         self.make_folder(path.parent)
         target = self._base / path
-        if target.is_symlink() or target.is_file():
+        if (target.is_symlink() or target.is_file()) and target not in self._attached:
             target.unlink()
         target.mkdir(parents=True, exist_ok=True)
         self._real_folders.add(path)

@@ -43,6 +43,10 @@ class Layout:
         return self.state / "root"
 
     @property
+    def attached(self) -> Path:
+        return self.state / "attached.json"
+
+    @property
     def private_mounts(self) -> Path:
         return self.state / "mounts.json"
 

@@ -79,7 +79,12 @@ class Rclone:
         if self.bucket.files:
             self._write("files", "\n".join(self.bucket.files))
             flags = ["--files-from-raw=files", "--no-traverse"]
-        self._run("copyto" if is_file else "copy", "--transfers=16", *flags, self._source, str(target))
+        try:
+            self._run("copyto" if is_file else "copy", "--transfers=16", *flags, self._source, str(target))
+        except DeniedBucketError as error:
+            if not re.search(r"\b40[13]\b", str(error)):  # other credentials would not mend a full disk
+                raise MountError(str(error)) from None
+            raise
         # rclone passes over a listed file that the server refuses.
         if absent := next((name for name in self.bucket.files if not (target / name).exists()), None):
             raise DeniedBucketError(self.bucket, f"its file {absent} was refused")
@@ -128,7 +133,7 @@ class Rclone:
             return None
 
     def last_error(self) -> str:
-        with (self._folder / "log").open("rb") as log:
+        with (self._folder / "log").open("a+b") as log:
             log.seek(max(0, log.seek(0, os.SEEK_END) - 4096))
             return _complaint(log.read().decode(errors="replace"))
 

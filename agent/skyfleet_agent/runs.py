@@ -26,7 +26,7 @@ from skyfleet_proto.conventions import CHUNK_BYTES
 
 LOST = -1
 KILLED = 128 + signal.SIGKILL
-NOT_STARTED = 126
+NOT_FLUSHED, NOT_STARTED = 125, 126
 # How long cached writes are waited for once a run has been cancelled, or its node given notice.
 LAST_FLUSH_SECONDS = 60
 
@@ -46,7 +46,7 @@ class Runs:
         await asyncio.shield(self._start_once(folder, None if request.attach_only else request, log))
         offset = request.offset
         was_alive = False
-        flushing: asyncio.Future[None] | None = None
+        flushing: asyncio.Future[bool] | None = None
         with _listening(folder) as bell, contextlib.ExitStack() as ending:
             while True:
                 alive = bell.keeper_is_alive()
@@ -75,7 +75,9 @@ class Runs:
         is_lost = exit_code is None or (was_alive and self._is_preempted)
         yield RunEvent(
             pid=pid,
-            exit_code=LOST if is_lost else int(exit_code or 0),
+            exit_code=LOST
+            if is_lost
+            else int(exit_code or 0) or NOT_FLUSHED * (not (flushing and flushing.result())),
             out_of_memory=_read(folder / "out-of-memory") is not None,
         )
 
@@ -135,13 +137,13 @@ class Runs:
             return str(error)
         return None
 
-    async def _flush(self, folder: Path, run: RunId, log: Path | None) -> None:
+    async def _flush(self, folder: Path, run: RunId, log: Path | None) -> bool:
         def is_hopeless() -> bool:
             return (
                 folder in self._killed_at and time.monotonic() > self._killed_at[folder] + LAST_FLUSH_SECONDS
             )
 
-        await self._buckets.flush(lambda text: self._say(run, log, text), is_hopeless)
+        return await self._buckets.flush(lambda text: self._say(run, log, text), is_hopeless)
 
     def _say(self, run: RunId, log: Path | None, text: str) -> None:
         with (

@@ -62,6 +62,8 @@ class AgentService(AgentServicer):
         self._idleness = Idleness(config, self._state, self._queue, self._changes)
         self._power_off = asyncio.Event()
         self._preempted = asyncio.Event()
+        if config.HasField("first_autostop") and not self._state.fact("boot_id"):
+            self._idleness.set_policy(config.first_autostop)
         if self._state.fact("boot_id") != config.boot_id.encode():
             self._queue.end_jobs_of_last_boot()
             self._state.set_fact("boot_id", config.boot_id.encode())
@@ -296,14 +298,17 @@ class AgentService(AgentServicer):
             from skyfleet_agent import spot_notice  # noqa: PLC0415 - most nodes need no HTTP client
 
             await spot_notice.wait_for_notice(self._config.ec2_metadata_url)
-            self._preempted.set()
+            await self._wind_down()  # EC2 does the powering off
+
+    async def _wind_down(self) -> None:
+        for failure in (await self._hooks.start("preemption", self._config.boot_id)).failures:
+            container.echo(f"skyfleet: on preemption, {failure}\n".encode())
+        await self._runs.give_notice()
 
     async def _power_off_when_preempted(self) -> None:
         await self._preempted.wait()
         log.info("powering_off", reason="the node is being preempted")
-        for failure in (await self._hooks.start("preemption", self._config.boot_id)).failures:
-            container.echo(f"skyfleet: on preemption, {failure}\n".encode())
-        await self._runs.give_notice()
+        await self._wind_down()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(LAST_WORDS_SECONDS):
                 while self._queue.jobs:

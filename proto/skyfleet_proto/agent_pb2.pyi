@@ -84,6 +84,7 @@ class AgentConfig(_message.Message):
     IS_CONTAINER_FIELD_NUMBER: _builtins.int
     SSH_HOST_KEY_FIELD_NUMBER: _builtins.int
     EC2_METADATA_URL_FIELD_NUMBER: _builtins.int
+    FIRST_AUTOSTOP_FIELD_NUMBER: _builtins.int
     server_name: _builtins.str
     authority_pem: _builtins.bytes
     certificate_pem: _builtins.bytes
@@ -108,6 +109,10 @@ class AgentConfig(_message.Message):
     ssh_host_key: _builtins.bytes
     ec2_metadata_url: _builtins.str
     """On an EC2 spot machine: where its metadata service is, which gives notice of a preemption."""
+    @_builtins.property
+    def first_autostop(self) -> Global___AutostopRequest:
+        """Until the head is told another, for a launch that the control plane never finishes."""
+
     def __init__(
         self,
         *,
@@ -126,10 +131,11 @@ class AgentConfig(_message.Message):
         is_container: _builtins.bool = ...,
         ssh_host_key: _builtins.bytes = ...,
         ec2_metadata_url: _builtins.str = ...,
+        first_autostop: Global___AutostopRequest | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["first_autostop", b"first_autostop"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["authority_pem", b"authority_pem", "autostop_patience_seconds", b"autostop_patience_seconds", "boot_id", b"boot_id", "certificate_pem", b"certificate_pem", "ec2_metadata_url", b"ec2_metadata_url", "home", b"home", "ip", b"ip", "is_container", b"is_container", "key_pem", b"key_pem", "node", b"node", "port", b"port", "private_root", b"private_root", "server_name", b"server_name", "ssh_host_key", b"ssh_host_key", "unacknowledged_grace_seconds", b"unacknowledged_grace_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["authority_pem", b"authority_pem", "autostop_patience_seconds", b"autostop_patience_seconds", "boot_id", b"boot_id", "certificate_pem", b"certificate_pem", "ec2_metadata_url", b"ec2_metadata_url", "first_autostop", b"first_autostop", "home", b"home", "ip", b"ip", "is_container", b"is_container", "key_pem", b"key_pem", "node", b"node", "port", b"port", "private_root", b"private_root", "server_name", b"server_name", "ssh_host_key", b"ssh_host_key", "unacknowledged_grace_seconds", b"unacknowledged_grace_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -108,7 +108,9 @@ class ClusterSuite:
         launch()
         fleet.await_output(name, fleet.exec(name, ECHO), "listening")
 
-        assert ssh("-W", f"{fleet.client.cluster(name).node_ips[0]}:7007", name, input=b"hi").stdout == b"0hi"
+        address = fleet.output(name, "echo $SKYPILOT_NODE_IPS").strip()
+
+        assert ssh("-W", f"{address}:7007", name, input=b"hi").stdout == b"0hi"
 
     def test_a_session_counts_as_activity_and_a_forward_does_not(self, fleet, launch, name):
         ssh = Ssh(fleet.cli)

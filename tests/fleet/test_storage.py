@@ -23,7 +23,9 @@ REPOSITORY = {"config.json": b"{}", "weights/a b.bin": b"\0" * 70_000}
 class Hub(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         listing = {"sha": "c0ffee", "siblings": [{"rfilename": name} for name in REPOSITORY]}
-        pages = {f"/datasets/org/gated/resolve/c0ffee/{name}": content for name, content in REPOSITORY.items()}
+        pages = {
+            f"/datasets/org/gated/resolve/c0ffee/{name}": content for name, content in REPOSITORY.items()
+        }
         pages["/api/datasets/org/gated/revision/v1"] = json.dumps(listing).encode()
         page = pages.get(unquote(self.path)) if self.headers["Authorization"] == "Bearer hf_x" else None
         self.send_response(404 if page is None else 200)
@@ -52,10 +54,14 @@ def fleet(running_fleet, s3, tmp_path_factory):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub, contextlib.ExitStack() as stack:
         threading.Thread(target=hub.serve_forever, args=[0.05], daemon=True).start()
         stack.callback(hub.shutdown)
-        sections = f"[r2://team-*]\nendpoint = {s3.meta.endpoint_url}\nregion = us-east-1\naccess_key_id = key\n"
+        sections = (
+            f"[r2://team-*]\nendpoint = {s3.meta.endpoint_url}\nregion = us-east-1\naccess_key_id = key\n"
+        )
         sections += f"secret_access_key = s3cr3t\n[hf]\nendpoint = http://127.0.0.1:{hub.server_port}\n"
         (folder / "secrets").write_text(sections.replace("\n", "\r\n"), encoding="utf-8-sig")
-        (folder / "config").write_text(f"workspaces: {{default: {{buckets: {{secrets_file: {folder}/secrets}}}}}}")
+        (folder / "config").write_text(
+            f"workspaces: {{default: {{buckets: {{secrets_file: {folder}/secrets}}}}}}"
+        )
         settings = {"config_files": folder / "config", "runtime_folder": RUNTIMES, "sweep_seconds": 1}
         yield (fleet := stack.enter_context(running_fleet({"NO_PROXY": "*"}, **settings)))
         for service in fleet.processes:
@@ -73,7 +79,9 @@ def launch(fleet, name, tmp_path):
 
 
 def names_in(s3, bucket):
-    return {each["Key"] for each in s3.list_objects_v2(Bucket=bucket).get("Contents", ())} - {".skyfleet-bucket"}
+    return {each["Key"] for each in s3.list_objects_v2(Bucket=bucket).get("Contents", ())} - {
+        ".skyfleet-bucket"
+    }
 
 
 def test_local_paths_become_a_bucket_that_only_its_workspace_reaches(fleet, launch, name, s3, tmp_path):
@@ -89,7 +97,11 @@ def test_local_paths_become_a_bucket_that_only_its_workspace_reaches(fleet, laun
     assert "with the workspace's secret" in ran.err
     assert names_in(s3, "team-data") == {"images/a", "images/.skyignore", "labels.csv"}
     [listed] = fleet.cli.json("storage", "ls")
-    assert (listed["url"], listed["is_ours"], listed["used_by"]) == ("r2://team-data", True, [f"cluster {name}"])
+    assert (listed["url"], listed["is_ours"], listed["used_by"]) == (
+        "r2://team-data",
+        True,
+        [f"cluster {name}"],
+    )
     assert "nothing at r2://team-data/typo" in launch("file_mounts: {x: r2://team-data/typo}", expect=1).err
     assert "cannot reach r2://others" in launch("file_mounts: {x: r2://others}", expect=1).err
 
@@ -110,7 +122,12 @@ def test_a_bucket_that_does_not_persist_lasts_as_long_as_its_sweep(fleet, s3, tm
     jobs = Jobs(fleet)
     mount = f"{{name: team-scratch, source: {tmp_path}/seed, mode: COPY, persistent: false}}"
 
-    first = jobs.launch(tmp_path, f"file_mounts: {{~/in: {mount}}}\nrun: cat ~/in/seed; sleep 1", "--num-jobs=2", "--max-parallel=1")
+    first = jobs.launch(
+        tmp_path,
+        f"file_mounts: {{~/in: {mount}}}\nrun: cat ~/in/seed; sleep 1",
+        "--num-jobs=2",
+        "--max-parallel=1",
+    )
 
     jobs.until(first + 1, "SUCCEEDED")
     assert jobs.output(first + 1) == "sown"
@@ -132,15 +149,33 @@ def test_a_hugging_face_repository_is_copied_with_the_tasks_token(launch):
 
 def test_a_host_path_is_linked_and_a_missing_volume_is_named(launch, tmp_path):
     assert "There is no volume absent" in launch("volumes: {/v: absent}", expect=1).err
-    assert "ties it to kubernetes or aws" in launch("volumes: {/v: {size: 1}}", "--infra", "local", expect=1).err
+    assert (
+        "ties it to kubernetes or aws" in launch("volumes: {/v: {size: 1}}", "--infra", "local", expect=1).err
+    )
 
-    launch(f"volumes: {{~/v: {{host_path: {tmp_path}, sub_path: sub}}}}\nrun: echo hi > ~/v/f", "--infra", "local")
+    launch(
+        f"volumes: {{~/v: {{host_path: {tmp_path}, sub_path: sub}}}}\nrun: echo hi > ~/v/f",
+        "--infra",
+        "local",
+    )
 
     assert (tmp_path / "sub/f").read_text() == "hi\n"
 
 
+def test_the_workdir_is_kept_out_of_a_volume_inside_it_and_a_file_mount_is_not(launch, tmp_path):
+    for folder in ("work/out", "volume"):
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "checkpoint").write_text(folder)
+    task = f"workdir: work\nvolumes: {{~/sky_workdir/out: {{host_path: {tmp_path}/volume}}}}\n"
+
+    launch(task + "file_mounts: {out/config: task.yaml}\nrun: touch out/made", "--infra", "local")
+
+    assert {file.name for file in (tmp_path / "volume").iterdir()} == {"checkpoint", "config", "made"}
+    assert (tmp_path / "volume/checkpoint").read_text() == "volume"
+
+
 def test_costs_count_only_the_days_asked_for_and_a_label_stays_text(fleet, name, monkeypatch):
-    fleet.launch(name, num_nodes=2, resources={"labels": {"=cmd|x": "a,\"b\""}})
+    fleet.launch(name, num_nodes=2, resources={"labels": {"=cmd|x": 'a,"b"'}})
     fleet.do("stop", name)
     fleet.sql(
         """UPDATE run_intervals SET price = 3, created_at = now() - interval '50 h', ended_at = now() - interval '40 h'
@@ -155,7 +190,7 @@ def test_costs_count_only_the_days_asked_for_and_a_label_stays_text(fleet, name,
     assert cost("--by", "user") == {"alice": 60}
     assert "Total: $60.00" in fleet.cli("cost-report").out
     rows = csv.DictReader(fleet.cli("cost-report", "--by", "label", "-o", "csv").out.splitlines())
-    assert "'=cmd|x=a,\"b\"" in [row["name"] for row in rows]
+    assert '\'=cmd|x=a,"b"' in [row["name"] for row in rows]
     for variable in ("SKYFLEET_ENDPOINT", "SKYFLEET_TOKEN", "HOME", "NO_PROXY"):
         monkeypatch.setenv(variable, fleet.cli.environment[variable])
     assert round(sky.get(sky.cost_report(days=2))[-1]["total_cost"]) == 48

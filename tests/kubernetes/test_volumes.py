@@ -24,13 +24,27 @@ def applied(*manifests):
 def disks(tmp_path):
     """A storage class with two free volumes."""
     name = f"disks-{uuid.uuid4().hex[:6]}"
-    manifests = [{"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": name}, "provisioner": "kubernetes.io/no-provisioner"}]
+    manifests = [
+        {
+            "apiVersion": "storage.k8s.io/v1",
+            "kind": "StorageClass",
+            "metadata": {"name": name},
+            "provisioner": "kubernetes.io/no-provisioner",
+        }
+    ]
     for number in range(2):
         (folder := tmp_path / f"disk{number}").mkdir()
         folder.chmod(0o777)
         spec = {"capacity": {"storage": "5Gi"}, "accessModes": ["ReadWriteOnce"], "storageClassName": name}
         spec["hostPath"] = {"path": str(folder)}
-        manifests.append({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": f"{name}-{number}"}, "spec": spec})
+        manifests.append(
+            {
+                "apiVersion": "v1",
+                "kind": "PersistentVolume",
+                "metadata": {"name": f"{name}-{number}"},
+                "spec": spec,
+            }
+        )
     with applied(*manifests):
         yield name
 
@@ -46,17 +60,26 @@ def apply(fleet, tmp_path):
 
 def test_a_claim_outlives_its_clusters_and_an_ephemeral_one_does_not(fleet, launch, apply, name, disks):
     claim = "name: data\ntype: k8s-pvc\nsize: 1Gi\n"
-    assert f"no default storage class; set config.storage_class_name to one of {disks}" in apply(claim, expect=1).err
+    assert (
+        f"no default storage class; set config.storage_class_name to one of {disks}"
+        in apply(claim, expect=1).err
+    )
     assert "no storage class typo" in apply(claim + "config: {storage_class_name: typo}", expect=1).err
     apply(claim + f"config: {{storage_class_name: {disks}}}")
     ephemeral = f"{{size: 1, config: {{storage_class_name: {disks}}}}}"
     assert "no default storage class" in launch(task="volumes: {/e: {size: 1}}", expect=1).err
 
-    launch(task=f"volumes: {{/data: {{name: data, sub_path: a}}, ~/e: {ephemeral}}}\nrun: echo kept > /data/f; touch ~/e/f", context="")
+    launch(
+        task=f"volumes: {{/data: {{name: data, sub_path: a}}, ~/e: {ephemeral}}}\nrun: echo kept > /data/f; touch ~/e/f",
+        context="",
+    )
 
     assert len(kube.get("pvc")) == 2
     assert f"cluster {name} has it" in launch(task="volumes: {/d: data}", suffix="b", expect=1).err
-    assert "ties it to kubernetes/lab" in launch(task="volumes: {/d: data}", context="spare", suffix="b", expect=1).err
+    assert (
+        "ties it to kubernetes/lab"
+        in launch(task="volumes: {/d: data}", context="spare", suffix="b", expect=1).err
+    )
     assert "cannot be given one" in launch(task="volumes: {/other: data}", expect=1).err
     assert "in use" in fleet.cli("volumes", "delete", "-y", "data", expect=1).err
     fleet.cli("down", "-y", name)
@@ -68,7 +91,11 @@ def test_a_claim_outlives_its_clusters_and_an_ephemeral_one_does_not(fleet, laun
 
 
 def test_someone_elses_claim_shows_their_pod_and_is_only_forgotten(fleet, launch, apply, disks):
-    wanted = {"accessModes": ["ReadWriteOnce"], "storageClassName": disks, "resources": {"requests": {"storage": "1Gi"}}}
+    wanted = {
+        "accessModes": ["ReadWriteOnce"],
+        "storageClassName": disks,
+        "resources": {"requests": {"storage": "1Gi"}},
+    }
     spec = {"containers": [{"name": "c", "image": kube.BARE}], "nodeSelector": {"nowhere": "yes"}}
     spec["volumes"] = [{"name": "v", "persistentVolumeClaim": {"claimName": "theirs"}}]
     with applied(

@@ -23,7 +23,9 @@ pytestmark = [pytest.mark.skipif(not REGION, reason="needs 'make test-live'"), p
 @pytest.fixture(scope="module")
 def market(tmp_path_factory):
     AwsProvider.write_catalog(text := io.StringIO(), [REGION], print)
-    return Market(Catalogs(None, write_catalogs(tmp_path_factory.mktemp("prices"), {"aws": text.getvalue()}), None))
+    return Market(
+        Catalogs(None, write_catalogs(tmp_path_factory.mktemp("prices"), {"aws": text.getvalue()}), None)
+    )
 
 
 class TestProvider(ProviderSuite):
@@ -33,7 +35,9 @@ class TestProvider(ProviderSuite):
 
         def build(deployment):
             print(f"Whatever is left has the tag skyfleet:deployment={deployment}.")
-            return AwsProvider(dataclasses.replace(make_context(deployment, {}, scope, RUNTIMES), market=market))
+            return AwsProvider(
+                dataclasses.replace(make_context(deployment, {}, scope, RUNTIMES), market=market)
+            )
 
         with swept(build) as make_provider:
             yield make_provider

@@ -1,16 +1,11 @@
 import contextlib
 import itertools
 import os
-import uuid
 
 import pytest
 import yaml
 
-from skyfleet.bundle.bundles import Bundles
-from skyfleet.platform.records import AccountRecords
-from skyfleet.providers.protocol import ProviderContext
 from tests.beds import lab as bed
-from tests.beds.fleet import Fleet
 from tests.beds.managed import Jobs
 from tests.beds.slurm import Slurm
 from tests.beds.waiting import eventually
@@ -90,5 +85,3 @@ def slurm(slurm_bed):
     slurm_bed.admin("scancel -u root")
     eventually(lambda: not slurm_bed.jobs() and not slurm_bed.allocation_folders())
     slurm_bed.await_idle()
-
-

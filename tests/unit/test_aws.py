@@ -11,7 +11,7 @@ from skyfleet.errors import ResourcesMismatchError, TransientError
 from skyfleet.lifecycle.volumes import confined
 from skyfleet.providers import errors
 from skyfleet.providers.aws import bucket_keys, disks, listing, network
-from skyfleet.providers.aws.errors import translate
+from skyfleet.providers.aws.errors import ExistsError, translate
 from skyfleet.providers.aws.launches import Launch
 from skyfleet.providers.aws.run_parameters import efa_cards
 from skyfleet.providers.aws.sessions import session_for
@@ -34,6 +34,7 @@ from skyfleet_provisioner.buckets import secrets
         ("RequestLimitExceeded", 503, errors.ThrottledError),
         ("InvalidAMIID.NotFound", 400, errors.DeniedHereError),
         ("InvalidParameterValue", 400, errors.DeniedError),
+        ("InvalidAMIName.Duplicate", 400, ExistsError),
         ("InternalError", 500, TransientError),
     ],
 )
@@ -67,9 +68,15 @@ def test_a_disk_of_any_size_is_within_ebs_s_ratios(size, tier):
         assert shape["Iops"] <= 1000 * size
 
 
-@pytest.mark.parametrize(("cards", "efas", "expected"), [(1, 0, []), (1, 1, [0]), (4, 4, [0, 1, 2, 3]), (3, 2, [1, 2])])
+@pytest.mark.parametrize(
+    ("cards", "efas", "expected"), [(1, 0, []), (1, 1, [0]), (4, 4, [0, 1, 2, 3]), (3, 2, [1, 2])]
+)
 def test_efas_go_on_the_cards_that_have_them(cards, efas, expected):
-    described = {"EfaSupported": bool(efas), "MaximumNetworkCards": cards, "EfaInfo": {"MaximumEfaInterfaces": efas}}
+    described = {
+        "EfaSupported": bool(efas),
+        "MaximumNetworkCards": cards,
+        "EfaInfo": {"MaximumEfaInterfaces": efas},
+    }
 
     assert list(efa_cards(described)) == expected
 
@@ -82,7 +89,7 @@ def test_an_instance_that_is_not_listed_is_gone_only_after_five_minutes():
 
 
 def test_a_tokens_path_is_no_pattern_and_a_reader_cannot_write():
-    [_, objects] = bucket_keys.policy_for("aws", "b", "a*${x}", read_only=True)["Statement"]
+    [_, objects, _] = bucket_keys.policy_for("aws", "b", "a*${x}", read_only=True)["Statement"]
 
     assert objects["Resource"] == ["arn:aws:s3:::b/a${*}${$}{x}", "arn:aws:s3:::b/a${*}${$}{x}/*"]
     assert objects["Action"] == ["s3:GetObject"]
@@ -150,3 +157,14 @@ def test_a_volume_keeps_the_alternatives_that_can_reach_it_in_their_order():
     assert [(each.infra, each.cpus) for each in kept] == [("aws/r/ra", "2"), ("aws/r/ra", "4")]
     with pytest.raises(ResourcesMismatchError, match="asks for gcp, and it ties it to aws/r/ra"):
         confined(TaskSpec(resources={"infra": "gcp"}), [place], "it")
+
+
+@pytest.mark.parametrize(("hours_away", "ended_itself"), [(2, []), (25, [True])])
+def test_after_a_long_absence_an_instance_that_ec2_has_forgotten_may_have_finished(hours_away, ended_itself):
+    facts = {"ends_at_power_off": True, "own_group_id": None, "has_role": False, "lends_credentials": False}
+    times = {"asked_at": 0, "seen_at": 10**6, "grace_seconds": 24 * 3600}
+    launch = Launch(num_nodes=1, gpus=0, instance_ids=["i-1"], is_ready=True, **times, **facts)
+
+    nodes = listing.nodes_of(uuid.uuid4(), [], launch, 10**6 + hours_away * 3600)
+
+    assert [node.powered_itself_off for node in nodes] == ended_itself

@@ -91,8 +91,14 @@ def test_a_file_as_people_save_it_is_the_same_task(load, saved):
         ("file_mounts:\n  ~/../x: .", "t.yaml:2: file_mounts.~/../x: a mount's path cannot"),
         ("workdir: .\nfile_mounts: {~/sky_workdir: .}", "is where workdir goes"),
         ("file_mounts:\n  /data: s3://b/../c", "t.yaml:2: file_mounts./data: a bucket's path cannot hold"),
-        ("file_mounts:\n  /data: https://example.com/f", "t.yaml:2: file_mounts./data: an https:// source must"),
-        ("file_mounts:\n  /data: {name: My_Data}", "t.yaml:2: file_mounts./data: a bucket's name has 3 to 63"),
+        (
+            "file_mounts:\n  /data: https://example.com/f",
+            "t.yaml:2: file_mounts./data: an https:// source must",
+        ),
+        (
+            "file_mounts:\n  /data: {name: My_Data}",
+            "t.yaml:2: file_mounts./data: a bucket's name has 3 to 63",
+        ),
         ("file_mounts:\n  /d: {name: abc, source: ./absent}", "t.yaml:2: file_mounts./d: there is no file"),
         ("file_mounts: {/d: s3://abc}\nvolumes: {/d/: v}", "t.yaml:2: volumes./d/: is in file_mounts too"),
         ("run: a\nservice: {replicas: 2}", "t.yaml:2: service: is understood, but cannot be run yet"),

@@ -17,7 +17,7 @@ def prepare(machine: WholeMachine, folder: Path, say: Callable[[str], None]) -> 
     """At each boot. Raises OSError."""
     for disk in machine.disks:
         say(f"mounting {Path(disk.folder).name}")
-        _mount(disk)
+        _mount(disk, disk.may_format and not (folder / "prepared").exists())
     if not (folder / "prepared").exists():
         for command in machine.first_commands:
             say("running post_provision_runcmd")
@@ -29,7 +29,7 @@ def power_off() -> None:
     _as_root("poweroff", "poweroff")
 
 
-def _mount(disk: Disk) -> None:
+def _mount(disk: Disk, may_format: bool) -> None:
     if os.path.ismount(disk.folder):
         return
     deadline = time.monotonic() + DEVICE_SECONDS
@@ -38,7 +38,7 @@ def _mount(disk: Disk) -> None:
             raise OSError(f"{disk.devices[0]} has not appeared in {DEVICE_SECONDS} s")
         time.sleep(0.1)
     is_blank = subprocess.run(["sudo", "-n", "blkid", "-p", device], capture_output=True).returncode == _BLANK
-    if is_blank and disk.may_format:
+    if is_blank and may_format:
         _as_root("mkfs.ext4", "mkfs.ext4", "-q", "-E", f"root_owner={os.getuid()}:{os.getgid()}", device)
     _as_root("mkdir", "mkdir", "-p", disk.folder)
     _as_root(f"mounting {Path(disk.folder).name}", "mount", device, disk.folder)

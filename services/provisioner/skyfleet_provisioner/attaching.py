@@ -17,7 +17,7 @@ from skyfleet.store import clusters
 from skyfleet.store.tables import Attempt, Cluster
 from skyfleet.task.buckets import HUB, BucketUrl
 from skyfleet_proto import agent_pb2 as pb
-from skyfleet_provisioner import binding, files
+from skyfleet_provisioner import binding, files, volumes
 from skyfleet_provisioner.buckets import hub, keeping, mounts
 from skyfleet_provisioner.buckets.access import Access, Way
 from skyfleet_provisioner.jobs import skips_preparation
@@ -110,8 +110,12 @@ def _buckets(work: Work, request: LaunchRequest) -> list[pb.Bucket]:
         work.say(
             f"{'Copying' if bucket.mode == pb.Bucket.COPY else 'Mounting'} {url} at {mount.path}, with {way}."
         )
-        is_renewed = bucket.HasField("token") and bucket.mode != pb.Bucket.COPY
-        if is_renewed and (seconds := bucket.token.expires_at - time.time()) < LONG_TOKEN_SECONDS:
+        is_renewed = bucket.HasField("token")
+        if (
+            is_renewed
+            and bucket.mode != pb.Bucket.COPY
+            and (seconds := bucket.token.expires_at - time.time()) < LONG_TOKEN_SECONDS
+        ):
             work.say(
                 f"Warning: that lasts {seconds / 60:.0f} min. The server renews it, so it must stay running."
             )
@@ -165,6 +169,7 @@ def _links(work: Work, request: LaunchRequest) -> Sequence[pb.Link]:
         if volume.host_path
     ]
     [(mounted,)] = work.runtime.read(select(Attempt.volumes).filter_by(id=work.cluster.attempt_id))
+    volumes.count_as_written(work, mounted or ())
     provider = binding.provider(work)
     return links + provider.volume_links(mounted) if mounted and isinstance(provider, Storing) else links
 

@@ -1,15 +1,18 @@
 """The commands that make volumes and say who has them."""
 
+import time
 import uuid
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from sqlalchemy import select
 
 from skyfleet.errors import ConflictError, InvalidError, SkyfleetError
-from skyfleet.lifecycle.volumes import KnownVolume
+from skyfleet.lifecycle.volumes import KnownVolume, MountedVolume
 from skyfleet.platform.accounts import provider_of
 from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.workflow import Again, Done, Outcome, Work
+from skyfleet.providers.errors import DeniedError, OutOfCapacityError
 from skyfleet.providers.protocol import Provider, Storing
 from skyfleet.schemas.requests import Result
 from skyfleet.schemas.storage import HOST_PATH, Volume, VolumeSpec
@@ -30,8 +33,9 @@ def apply_volume(work: Work) -> Outcome:
     if row is None:
         sellers = Sellers(work)
         volume = _storing(sellers.enabled_provider(spec.cloud)).locate_volume(
-            KnownVolume(id=uuid.uuid4(), spec=spec)
+            KnownVolume(id=uuid.uuid4(), spec=spec, asked_at=time.time(), is_blank=not spec.use_existing)
         )
+        _require_not_a_strangers(work, volume)
         is_ours = not spec.use_existing and spec.type != HOST_PATH
         columns = {"id": volume.id, "account_id": sellers.accounts[spec.cloud].id, "volume": volume}
         with work.transaction() as transaction:
@@ -52,7 +56,14 @@ def apply_volume(work: Work) -> Outcome:
             command,
         )
     if not row.is_ready:
-        if (handle := provider_for(work.runtime, row).create_volume(known(row))) is None:
+        try:
+            handle = provider_for(work.runtime, row).create_volume(known(row))
+        except (DeniedError, OutOfCapacityError):
+            if not (command.tries or command.errors or command.claim > 1):  # so nothing was made
+                with work.transaction() as transaction:
+                    transaction.session.delete(transaction.session.get_one(Stored, row.id))
+            raise
+        if handle is None:
             if command.tries >= CHECKS:
                 raise SkyfleetError(f"The volume {spec.name} was not created in time.")
             return Again(CHECK_SECONDS)
@@ -87,6 +98,13 @@ def inspect_volumes(work: Work) -> Outcome:
         return Done(Result(volumes=list(pool.map(inspect, rows))))
 
 
+def count_as_written(work: Work, mounts: Sequence[MountedVolume]) -> None:
+    for mount in (each for each in mounts if each.volume.is_blank):
+        with work.transaction() as transaction:
+            row = transaction.session.get_one(Stored, mount.volume.id)
+            row.volume = known(row).model_copy(update={"is_blank": False})
+
+
 def strangers(runtime: Runtime, row: Stored) -> list[str]:
     """What has the volume, by the provider's word, other than this workspace's nodes."""
     if not row.is_ready:
@@ -107,6 +125,16 @@ def known(row: Stored) -> KnownVolume:
 
 def provider_for(runtime: Runtime, row: Stored) -> Storing:
     return _storing(provider_of(runtime, Scope(row.account_id or uuid.UUID(int=0), known(row).scope)))
+
+
+def _require_not_a_strangers(work: Work, volume: KnownVolume) -> None:
+    """Workspaces may share an account."""
+    created = select(Stored.volume).filter_by(kind=stored.VOLUME, is_ours=True)
+    others = work.runtime.read(created.where(Stored.workspace_id != work.command.workspace_id))
+    if volume.handle and any(
+        (other.scope, other.handle) == (volume.scope, volume.handle) for (other,) in others
+    ):
+        raise ConflictError(f"The volume {volume.handle} is another workspace's.")
 
 
 def _storing(provider: Provider) -> Storing:

@@ -87,8 +87,12 @@ def every_scope(runtime: Runtime, workspace_id: UUID, say: Callable[[str], None]
 
 def shown(runtime: Runtime, scope: Scope, orphan: Node | Belonging) -> Orphan:
     [(provider,)] = runtime.read(select(Account.provider).filter_by(id=scope.account_id))
-    kind, state = ("machine", orphan.state) if isinstance(orphan, Node) else (orphan.kind, None)
-    return Orphan(id=orphan.id, kind=kind, provider=provider, scope=scope.name, state=state)
+    kind, state = (
+        ("machine", orphan.state)
+        if isinstance(orphan, Node)
+        else (orphan.kind, orphan.refusal and f"not deleted yet: {orphan.refusal}")
+    )
+    return Orphan(id=orphan.id, kind=kind, provider=provider, scope=scope.name, state=state or None)
 
 
 def _find(work: Work) -> Iterator[tuple[Scope, Node | Belonging]]:

@@ -38,6 +38,8 @@ def reap(runtime: Runtime, scope: Scope, provider: Provider, nodes: Sequence[Nod
     for attempt_id in doomed:
         try:
             provider.terminate(attempt_id)
+            if any(node.is_billed for node in provider.observe(attempt_id)):
+                continue
         except SkyfleetError as error:
             log.warning("reaping_failed", attempt=str(attempt_id), error=str(error))
             continue
@@ -51,7 +53,10 @@ def reap(runtime: Runtime, scope: Scope, provider: Provider, nodes: Sequence[Nod
 
 
 def sweep(runtime: Runtime, scope: Scope) -> Sequence[Belonging]:
-    """The same for disks, addresses and the like, which a provider frees only a while after their nodes."""
+    """The same for disks, addresses and the like, which a provider frees only a while after their nodes.
+
+    Returns the orphans, and those that could not be deleted.
+    """
     provider = provider_of(runtime, scope)
     if not isinstance(provider, Littering):
         return []
@@ -63,13 +68,15 @@ def sweep(runtime: Runtime, scope: Scope) -> Sequence[Belonging]:
         row[0]: row[1]
         for row in runtime.read(select(Attempt.id, is_due).where(Attempt.id == any_(attempt_ids)))
     }
+    left = [each for each in belongings if each.attempt_id not in due]
     for belonging in belongings:
         try:
             if due.get(belonging.attempt_id):
                 provider.discard(belonging)
         except SkyfleetError as error:
             log.warning("reaping_failed", kind=belonging.kind, id=belonging.id, error=str(error))
-    return [each for each in belongings if each.attempt_id not in due]
+            left.append(belonging.model_copy(update={"refusal": str(error)}))
+    return left
 
 
 @functools.lru_cache(maxsize=10_000)

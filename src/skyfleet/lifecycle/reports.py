@@ -56,6 +56,8 @@ class Belonging(BaseModel, frozen=True):
     id: str
     kind: str
     attempt_id: UUID
+    # Why it has not been deleted, though its attempt is over.
+    refusal: str = ""
 
 
 def with_last_words(listed: Sequence[Node], earlier: Sequence[Node]) -> list[Node]:

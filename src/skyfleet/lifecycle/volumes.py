@@ -20,6 +20,10 @@ class KnownVolume(BaseModel):
     handle: str = ""
     # Where a zone has an id besides its name.
     zone_id: str | None = None
+    # Unix time. For a while after, a provider that does not list it proves nothing.
+    asked_at: float = 0
+    # We created it, and no node has mounted it. Nothing else is ever formatted.
+    is_blank: bool = False
 
 
 class MountedVolume(BaseModel):

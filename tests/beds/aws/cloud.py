@@ -36,7 +36,9 @@ class Cloud:
         from tests.beds.aws.ec2 import Ec2  # noqa: PLC0415 - moto reads its images as it is imported
 
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
-        self._servers = [make_server(self._network.address, 0, app, threaded=True) for app in (self._api, self._metadata)]
+        self._servers = [
+            make_server(self._network.address, 0, app, threaded=True) for app in (self._api, self._metadata)
+        ]
         self.url, metadata_url = (f"http://{server.host}:{server.port}" for server in self._servers)
         self.ec2 = Ec2(self._network, self._lock, metadata_url)
         self.credentials, self._tokens = self._network.folder / "credentials", {}
@@ -52,14 +54,18 @@ class Cloud:
         for ec2 in (self.client("ec2", region) for region in REGIONS):  # moto's default VPC has no way out
             [table] = ec2.describe_route_tables()["RouteTables"]
             gateway = ec2.create_internet_gateway()["InternetGateway"]["InternetGatewayId"]
-            ec2.create_route(RouteTableId=table["RouteTableId"], DestinationCidrBlock="0.0.0.0/0", GatewayId=gateway)
+            ec2.create_route(
+                RouteTableId=table["RouteTableId"], DestinationCidrBlock="0.0.0.0/0", GatewayId=gateway
+            )
 
     def reset(self):
         self.ec2.reset()
         self.calls, self.public_buckets, self.roles_buckets = [], set(), set()
         # The server has the documented policy, and no more.
         statements = json.loads(POLICY.read_text())["Statement"]
-        self.allowed = {action for statement in statements for action in statement["Action"]} | {"sts:GetCallerIdentity"}
+        self.allowed = {action for statement in statements for action in statement["Action"]} | {
+            "sts:GetCallerIdentity"
+        }
         # Each gets the call, and may raise a Refusal or take its time.
         self.before = self.after = lambda call: None
         self.token_seconds = None
@@ -129,7 +135,9 @@ class Cloud:
             passed = environ | {"wsgi.input": io.BytesIO(content), "CONTENT_LENGTH": str(len(content))}
             passed |= {"HTTP_X_MOTO_ACCOUNT_ID": "999999999999"} if call.key == STRANGERS_KEY else {}
             # moto would refuse an unsigned call, which the wrapper has already judged.
-            passed.setdefault("HTTP_AUTHORIZATION", "AWS4-HMAC-SHA256 Credential=x/0/us-east-1/s3/aws4_request")
+            passed.setdefault(
+                "HTTP_AUTHORIZATION", "AWS4-HMAC-SHA256 Credential=x/0/us-east-1/s3/aws4_request"
+            )
             return Response.from_app(self._moto, passed, buffered=True)
 
         try:
@@ -151,29 +159,48 @@ class Cloud:
             if not self._may_reach(call):
                 raise Refusal("AccessDenied", "Access Denied", 403)
         elif call.key not in (KEY, STRANGERS_KEY):
-            raise Refusal("AuthFailure" if call.service == "ec2" else "InvalidClientTokenId", "unknown key", 403)
+            raise Refusal(
+                "AuthFailure" if call.service == "ec2" else "InvalidClientTokenId", "unknown key", 403
+            )
         elif f"{call.service}:{call.action}" not in self.allowed:
-            raise Refusal("UnauthorizedOperation" if call.service == "ec2" else "AccessDenied", "not authorized", 403)
+            raise Refusal(
+                "UnauthorizedOperation" if call.service == "ec2" else "AccessDenied", "not authorized", 403
+            )
 
     def _may_reach(self, call):
-        bucket, path, is_read = call.parameters["bucket"], call.parameters["path"], call.action in ("GET", "HEAD")
+        bucket, path, is_read = (
+            call.parameters["bucket"],
+            call.parameters["path"],
+            call.action in ("GET", "HEAD"),
+        )
         if call.key not in self._tokens:
             is_public = is_read and bucket in self.public_buckets
             return call.key == KEY or is_public or (call.key == ROLES_KEY and bucket in self.roles_buckets)
         policy, expires_at = self._tokens[call.key]
-        on_object = "s3:GetObject" if is_read else "s3:DeleteObject" if call.action == "DELETE" else "s3:PutObject"
+        on_object = (
+            "s3:GetObject" if is_read else "s3:DeleteObject" if call.action == "DELETE" else "s3:PutObject"
+        )
         action = on_object if path else "s3:ListBucket" if is_read else "s3:CreateBucket"
         return time.time() < expires_at and any(
-            action in statement["Action"] and fnmatch.fnmatchcase(f"arn:aws:s3:::{bucket}/{path}".rstrip("/"), resource)
+            action in statement["Action"]
+            and fnmatch.fnmatchcase(f"arn:aws:s3:::{bucket}/{path}".rstrip("/"), resource)
             for statement in policy["Statement"]
             for resource in ([statement["Resource"]] if action == "s3:ListBucket" else statement["Resource"])
         )
 
     def GetFederationToken(self, call, moto):
-        key, expires_at = secrets.token_hex(8), time.time() + (self.token_seconds or int(call.parameters["DurationSeconds"]))
+        key, expires_at = (
+            secrets.token_hex(8),
+            time.time() + (self.token_seconds or int(call.parameters["DurationSeconds"])),
+        )
         self._tokens[key] = (json.loads(call.parameters["Policy"]), expires_at)
         expiration = datetime.fromtimestamp(expires_at, UTC).isoformat()
-        made = {"AccessKeyId": key, "SecretAccessKey": "secret", "SessionToken": "session", "Expiration": expiration}
+        made = {
+            "AccessKeyId": key,
+            "SecretAccessKey": "secret",
+            "SessionToken": "session",
+            "Expiration": expiration,
+        }
         return wire.reply(call, {"Credentials": made})
 
     AssumeRole = GetFederationToken
@@ -185,7 +212,10 @@ class Cloud:
 
     def SimulatePrincipalPolicy(self, call, moto):
         results = [
-            {"EvalActionName": action, "EvalDecision": "allowed" if action in self.allowed else "implicitDeny"}
+            {
+                "EvalActionName": action,
+                "EvalDecision": "allowed" if action in self.allowed else "implicitDeny",
+            }
             for action in call.listed("ActionNames.member")
         ]
         return wire.reply(call, {"EvaluationResults": results})
@@ -195,7 +225,9 @@ class Cloud:
         kind, price = ("p4de.24xlarge", "40.97") if "NextToken" in call.parameters else ("m6i.large", "0.096")
         terms = {"OnDemand": {"a": {"priceDimensions": {"b": {"pricePerUnit": {"USD": price}}}}}}
         product = json.dumps({"product": {"attributes": {"instanceType": kind}}, "terms": terms})
-        return wire.reply(call, {"PriceList": [product], **({} if "NextToken" in call.parameters else {"NextToken": "2"})})
+        return wire.reply(
+            call, {"PriceList": [product], **({} if "NextToken" in call.parameters else {"NextToken": "2"})}
+        )
 
     @Request.application
     def _metadata(self, request):
@@ -209,7 +241,9 @@ class Cloud:
         if "IamInstanceProfile.Name" in instance.parameters:
             keys = {"AccessKeyId": ROLES_KEY, "SecretAccessKey": "secret", "Token": "session"}
             pages["iam/security-credentials/"] = "role"
-            pages["iam/security-credentials/role"] = json.dumps(keys | {"Code": "Success", "Expiration": "2099-01-01T00:00:00Z"})
+            pages["iam/security-credentials/role"] = json.dumps(
+                keys | {"Code": "Success", "Expiration": "2099-01-01T00:00:00Z"}
+            )
         page = pages.get(request.path.removeprefix("/latest/meta-data/"))
         return Response(page, 200 if page else 404)
 
@@ -217,8 +251,15 @@ class Cloud:
 def _moto(folder):
     common = {"description": "", "owner_id": "099720109477", "public": True, "virtualization_type": "hvm"}
     common |= {"architecture": "x86_64", "state": "available", "image_type": "machine", "platform": None}
-    common |= {"root_device_type": "ebs", "root_device_name": "/dev/sda1", "sriov": "simple", "hypervisor": "xen"}
-    (folder / "images.json").write_text(json.dumps([common | {"ami_id": one, "name": one} for one in IMAGES.values()]))
+    common |= {
+        "root_device_type": "ebs",
+        "root_device_name": "/dev/sda1",
+        "sriov": "simple",
+        "hypervisor": "xen",
+    }
+    (folder / "images.json").write_text(
+        json.dumps([common | {"ami_id": one, "name": one} for one in IMAGES.values()])
+    )
     os.environ["MOTO_AMIS_PATH"] = str(folder / "images.json")
     from moto.server import DomainDispatcherApplication, create_backend_app  # noqa: PLC0415
 

@@ -89,7 +89,10 @@ class Ec2:
                 raise Refusal(code, status=500 if code.startswith("Insufficient") else 400)
         if len(base64.b64decode(asked["UserData"])) > 16_384:
             raise Refusal("InvalidParameterValue", "User data is limited to 16384 bytes")
-        if "NetworkInterface.2.DeviceIndex" in asked and "NetworkInterface.1.AssociatePublicIpAddress" in asked:
+        if (
+            "NetworkInterface.2.DeviceIndex" in asked
+            and "NetworkInterface.1.AssociatePublicIpAddress" in asked
+        ):
             raise Refusal("InvalidParameterCombination")
         if asked.get("Placement.GroupName") not in (None, *(name for _, name in self.placement_groups)):
             raise Refusal("InvalidPlacementGroup.Unknown")
@@ -138,11 +141,15 @@ class Ec2:
         return wire.reply(call, {})
 
     def ModifyInstanceAttribute(self, call, moto):
-        self.instances[call.parameters["InstanceId"]].behaviour = call.parameters["InstanceInitiatedShutdownBehavior.Value"]
+        self.instances[call.parameters["InstanceId"]].behaviour = call.parameters[
+            "InstanceInitiatedShutdownBehavior.Value"
+        ]
         return wire.reply(call, {})
 
     def DeleteSecurityGroup(self, call, moto):
-        self._require_unused("NetworkInterface.1.SecurityGroupId.1", call.parameters["GroupId"], "DependencyViolation")
+        self._require_unused(
+            "NetworkInterface.1.SecurityGroupId.1", call.parameters["GroupId"], "DependencyViolation"
+        )
         return moto()
 
     def CreateVolume(self, call, moto):
@@ -161,7 +168,9 @@ class Ec2:
         return moto()
 
     def AssociateAddress(self, call, moto):
-        interface = ec2_backends[ACCOUNT][call.region].get_network_interface(call.parameters["NetworkInterfaceId"])
+        interface = ec2_backends[ACCOUNT][call.region].get_network_interface(
+            call.parameters["NetworkInterfaceId"]
+        )
         if not (instance := self.instances[interface.instance.id]).public_ip:
             self._give_public_ip(instance)
         return wire.reply(call, {})
@@ -186,7 +195,9 @@ class Ec2:
         return wire.reply(call, {"placementGroupSet": groups})
 
     def DeletePlacementGroup(self, call, moto):
-        self._require_unused("Placement.GroupName", call.parameters["GroupName"], "InvalidPlacementGroup.InUse")
+        self._require_unused(
+            "Placement.GroupName", call.parameters["GroupName"], "InvalidPlacementGroup.InUse"
+        )
         if not self.placement_groups.pop((call.region, call.parameters["GroupName"]), None):
             raise Refusal("InvalidPlacementGroup.Unknown")
         return wire.reply(call, {})
@@ -207,7 +218,10 @@ class Ec2:
         return found
 
     def _require_unused(self, parameter, value, code):
-        if any(each.state != "terminated" and each.parameters.get(parameter) == value for each in self.instances.values()):
+        if any(
+            each.state != "terminated" and each.parameters.get(parameter) == value
+            for each in self.instances.values()
+        ):
             raise Refusal(code)
 
     def _corrected(self, response, is_listing):
@@ -218,9 +232,15 @@ class Ec2:
                 if is_listing and instance.listed_at > time.time():
                     listed.remove(item)
                 wire.put(item, "instanceState", {"name": instance.state})
-                wire.put(item, "stateReason", instance.reason and {"code": instance.reason, "message": instance.reason})
+                wire.put(
+                    item,
+                    "stateReason",
+                    instance.reason and {"code": instance.reason, "message": instance.reason},
+                )
                 wire.put(item, "amiLaunchIndex", instance.index)
-                wire.put(item, "privateIpAddress", instance.private_ip if instance.state != "terminated" else None)
+                wire.put(
+                    item, "privateIpAddress", instance.private_ip if instance.state != "terminated" else None
+                )
                 wire.put(item, "ipAddress", instance.public_ip)
         return wire.written(root)
 
@@ -262,7 +282,12 @@ class Ec2:
             image = self._network.folder / instance.parameters["ImageId"]
             user_data = base64.b64decode(instance.parameters["UserData"]).decode()
             instance.host = Host(
-                self._network, instance.id, instance.private_ip, user_data, self._metadata_url, image.exists() and image
+                self._network,
+                instance.id,
+                instance.private_ip,
+                user_data,
+                self._metadata_url,
+                image.exists() and image,
             )
             for device, mapping in backend.get_instance(instance.id).block_device_mapping.items():
                 if device != "/dev/sda1":

@@ -30,9 +30,20 @@ id sshd || useradd -r sshd
 id {user} || useradd -m -s /bin/bash -p '*' {user}
 echo '{user} ALL=(ALL) NOPASSWD: ALL' > /etc/sudoers.d/cloud
 """
-DEVICES = {"null": "c 1 3", "zero": "c 1 5", "random": "c 1 8", "urandom": "c 1 9", "tty": "c 5 0", "fuse": "c 10 229"}
+DEVICES = {
+    "null": "c 1 3",
+    "zero": "c 1 5",
+    "random": "c 1 8",
+    "urandom": "c 1 9",
+    "tty": "c 5 0",
+    "fuse": "c 10 229",
+}
 DEVICES |= {"loop-control": "c 10 237", **{f"loop{n}": f"b 7 {n}" for n in range(32)}}
-LINKS = {"fd": "/proc/self/fd", "ptmx": "pts/ptmx", **{f"std{w}": f"fd/{n}" for n, w in enumerate(["in", "out", "err"])}}
+LINKS = {
+    "fd": "/proc/self/fd",
+    "ptmx": "pts/ptmx",
+    **{f"std{w}": f"fd/{n}" for n, w in enumerate(["in", "out", "err"])},
+}
 
 _numbers = itertools.count(10)
 
@@ -85,9 +96,21 @@ class Host:
     def boot(self):
         (self.folder / "boot_id").write_text(f"{uuid.uuid4()}\n")
         isolated = ["unshare", "--pid", "--fork", "--kill-child", "--mount", "--uts", "--ipc"]
-        command = ["nsenter", f"--net=/run/netns/{self._net}", *isolated, "bash", "-c", BOOT, "-", self.folder, self.name]
+        command = [
+            "nsenter",
+            f"--net=/run/netns/{self._net}",
+            *isolated,
+            "bash",
+            "-c",
+            BOOT,
+            "-",
+            self.folder,
+            self.name,
+        ]
         with (self.folder / "log").open("ab") as log:
-            self._process = subprocess.Popen(command, env=bed.CLEAN, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            self._process = subprocess.Popen(
+                command, env=bed.CLEAN, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
 
     @property
     def has_powered_off(self):
@@ -102,7 +125,9 @@ class Host:
                 time.sleep(0.01)
 
     def plug(self, volume_id, file):
-        (self.folder / f"dev/disk/by-id/nvme-Amazon_Elastic_Block_Store_{volume_id.replace('-', '')}").hardlink_to(file)
+        (
+            self.folder / f"dev/disk/by-id/nvme-Amazon_Elastic_Block_Store_{volume_id.replace('-', '')}"
+        ).hardlink_to(file)
 
     def destroy(self):
         self.halt()

@@ -20,7 +20,9 @@ class Refusal(Exception):
         error = f"<Error><Code>{self.code}</Code><Message>{escape(self.message)}</Message></Error>"
         bodies = {"ec2": f"<Response><Errors>{error}</Errors></Response>", "s3": error}
         bodies |= dict.fromkeys(["sts", "iam"], f"<ErrorResponse>{error}</ErrorResponse>")
-        return Response(bodies.get(call.service, json.dumps({"__type": self.code, "message": self.message})), self.status)
+        return Response(
+            bodies.get(call.service, json.dumps({"__type": self.code, "message": self.message})), self.status
+        )
 
 
 @dataclass
@@ -35,7 +37,9 @@ class Call:
 
     @classmethod
     def of(cls, request, body):
-        signed = re.search(r"Credential=([^/]+)/\d+/([^/]+)/([^/]+)/", request.headers.get("Authorization", ""))
+        signed = re.search(
+            r"Credential=([^/]+)/\d+/([^/]+)/([^/]+)/", request.headers.get("Authorization", "")
+        )
         key, region, service = signed.groups() if signed else ("", "", "s3")
         if service == "s3":
             bucket, _, path = request.path[1:].partition("/")
@@ -57,9 +61,15 @@ class Call:
 
     def wants(self, tags):
         """Whether its filters on tags let these through."""
-        names = {key.removesuffix(".Name"): v for key, v in self.parameters.items() if re.fullmatch(r"Filter.\d+.Name", key)}
+        names = {
+            key.removesuffix(".Name"): v
+            for key, v in self.parameters.items()
+            if re.fullmatch(r"Filter.\d+.Name", key)
+        }
         return all(
-            tags.keys() & set(self.listed(f"{at}.Value")) if name == "tag-key" else tags.get(name[4:]) in self.listed(f"{at}.Value")
+            tags.keys() & set(self.listed(f"{at}.Value"))
+            if name == "tag-key"
+            else tags.get(name[4:]) in self.listed(f"{at}.Value")
             for at, name in names.items()
             if name.startswith("tag")
         )

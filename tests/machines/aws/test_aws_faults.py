@@ -36,7 +36,9 @@ def foreign_instance(aws, deployment, attempt):
     ec2, tags = aws.client("ec2"), {"skyfleet:deployment": deployment, "skyfleet:attempt": attempt}
     tagging = [{"Key": key, "Value": value} for key, value in tags.items()]
     group = ec2.create_security_group(
-        GroupName=attempt, Description="x", TagSpecifications=[{"ResourceType": "security-group", "Tags": tagging}]
+        GroupName=attempt,
+        Description="x",
+        TagSpecifications=[{"ResourceType": "security-group", "Tags": tagging}],
     )["GroupId"]
     try:
         yield (instance := aws.hollow_instance(tags, group)), group
@@ -68,7 +70,9 @@ def test_orphans_are_shown_and_left_until_named_and_another_deployments_are_neve
 
 
 @pytest.mark.parametrize("fault", ["the network", "the credentials"])
-def test_a_delete_that_fails_stays_visible_keeps_costing_and_ends_when_it_can(fleet, aws, launch, name, fault):
+def test_a_delete_that_fails_stays_visible_keeps_costing_and_ends_when_it_can(
+    fleet, aws, launch, name, fault
+):
     launch("{}")
     [instance] = aws.ec2.living(name)
     if fault == "the network":
@@ -85,6 +89,16 @@ def test_a_delete_that_fails_stays_visible_keeps_costing_and_ends_when_it_can(fl
     aws.reset()
     fleet.await_status(name, "TERMINATED")
     assert (aws.ec2.living(), hourly_cost(fleet, name)) == ([], 0)
+
+
+def test_a_group_that_cannot_be_deleted_is_shown_until_it_can(fleet, aws, launch, name):
+    aws.allowed -= {"ec2:DeleteSecurityGroup"}
+    launch("{}")
+    fleet.cli("down", "-y", name)
+
+    [left] = eventually(lambda: fleet.cli.json("orphans"))
+
+    assert "not deleted yet: AWS does not allow ec2:DeleteSecurityGroup" in left["state"]
 
 
 def test_a_purged_cluster_costs_until_the_reaper_has_ended_it(fleet, aws, launch, name):
@@ -112,7 +126,10 @@ def test_a_launch_that_never_answers_and_cannot_be_deleted_at_first_leaves_no_st
         if (call.action, call.region) == ("RunInstances", "us-east-1"):
             raise Refusal("InternalError", status=500)
 
-    aws.after, aws.before = lose_the_answer, failing("TerminateInstances", Refusal("InternalError", status=500), 3)
+    aws.after, aws.before = (
+        lose_the_answer,
+        failing("TerminateInstances", Refusal("InternalError", status=500), 3),
+    )
 
     launch("resources: {ordered: [{infra: aws/us-east-1/use1-az1}, {infra: aws/us-west-2}]}")
 

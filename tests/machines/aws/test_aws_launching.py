@@ -22,7 +22,9 @@ def private_vpc(cloud):
 
     vpc = ec2.create_vpc(CidrBlock="10.9.0.0/16", TagSpecifications=named("vpc", "team"))["Vpc"]["VpcId"]
     inner, outer = (
-        ec2.create_subnet(VpcId=vpc, CidrBlock=f"10.9.{n}.0/24", AvailabilityZone="us-east-1b")["Subnet"]["SubnetId"]
+        ec2.create_subnet(VpcId=vpc, CidrBlock=f"10.9.{n}.0/24", AvailabilityZone="us-east-1b")["Subnet"][
+            "SubnetId"
+        ]
         for n in (1, 2)
     )
     table = ec2.create_route_table(VpcId=vpc)["RouteTable"]["RouteTableId"]
@@ -35,7 +37,9 @@ def private_vpc(cloud):
 
 def test_a_gang_fails_over_by_zone_and_region_and_is_as_the_task_asked(fleet, aws, launch, name, configure):
     aws.ec2.refusals = {"us-east-1b": "InsufficientInstanceCapacity", "us-east-1": "VcpuLimitExceeded"}
-    configure(aws={"labels": {"org": "lab"}, "disk_encrypted": True, "post_provision_runcmd": [["touch", "/a b"]]})
+    configure(
+        aws={"labels": {"org": "lab"}, "disk_encrypted": True, "post_provision_runcmd": [["touch", "/a b"]]}
+    )
     task = """
         num_nodes: 2
         resources: {disk_size: 100, disk_tier: high, labels: {team: "=vision, 2"}, ports: [8000-8002, 9000]}
@@ -44,19 +48,25 @@ def test_a_gang_fails_over_by_zone_and_region_and_is_as_the_task_asked(fleet, aw
 
     ran = launch(task)
 
-    assert re.findall(r"No \w+ on [\w/-]+", ran.err) == ["No capacity on aws/us-east-1/use1-az1", "No quota on aws/us-east-1"]
+    assert re.findall(r"No \w+ on [\w/-]+", ran.err) == [
+        "No capacity on aws/us-east-1/use1-az1",
+        "No quota on aws/us-east-1",
+    ]
     assert ran.out.count("/a b") == ran.out.count('"cloud": "AWS", "region": "us-west-2"') == 2
     head, worker = aws.ec2.living(name)
     assert head.zone == worker.zone
     assert head.tags.items() >= {"org": "lab", "team": "=vision, 2"}.items()
-    assert head.parameters.items() >= {
-        "ImageId": IMAGES[machine_images.UBUNTU.format("amd64")],
-        "MinCount": "2",
-        "MetadataOptions.HttpTokens": "required",
-        "BlockDeviceMapping.1.Ebs.VolumeSize": "100",
-        "BlockDeviceMapping.1.Ebs.Iops": "7000",
-        "BlockDeviceMapping.1.Ebs.Encrypted": "true",
-    }.items()
+    assert (
+        head.parameters.items()
+        >= {
+            "ImageId": IMAGES[machine_images.UBUNTU.format("amd64")],
+            "MinCount": "2",
+            "MetadataOptions.HttpTokens": "required",
+            "BlockDeviceMapping.1.Ebs.VolumeSize": "100",
+            "BlockDeviceMapping.1.Ebs.Iops": "7000",
+            "BlockDeviceMapping.1.Ebs.Encrypted": "true",
+        }.items()
+    )
     ids = [head.parameters["NetworkInterface.1.SecurityGroupId.1"]]
     [group] = aws.client("ec2", "us-west-2").describe_security_groups(GroupIds=ids)["SecurityGroups"]
     opened = {(rule["FromPort"], rule["ToPort"]) for rule in group["IpPermissions"] if rule["IpRanges"]}
@@ -68,7 +78,9 @@ def test_a_gang_fails_over_by_zone_and_region_and_is_as_the_task_asked(fleet, aw
     assert cost["total_cost"] == pytest.approx(cost["node_hours"] * 0.5) != 0
     assert cost["hourly_cost"] == 0
     by_label = list(csv.DictReader(fleet.cli("cost-report", "--by", "label", "-o", "csv").out.splitlines()))
-    assert {row["name"]: float(row["total_cost"]) for row in by_label}["team==vision, 2"] == cost["total_cost"]
+    assert {row["name"]: float(row["total_cost"]) for row in by_label}["team==vision, 2"] == cost[
+        "total_cost"
+    ]
 
 
 def test_a_stopped_cluster_costs_nothing_starts_again_and_can_be_cloned(fleet, aws, launch, name):
@@ -92,7 +104,9 @@ def test_spot_is_one_time_and_is_never_stopped(fleet, aws, launch, name):
     assert "autostop needs --down" in launch("{}", "--use-spot", "-i", 5, expect=1).err
     launch("{}", "--use-spot")
 
-    assert aws.ec2.living(name)[0].parameters["InstanceMarketOptions.SpotOptions.SpotInstanceType"] == "one-time"
+    assert (
+        aws.ec2.living(name)[0].parameters["InstanceMarketOptions.SpotOptions.SpotInstanceType"] == "one-time"
+    )
     assert "spot machine cannot be stopped" in fleet.cli("stop", "-y", name, expect=1).err
 
 
@@ -131,7 +145,9 @@ def test_private_nodes_are_reached_by_session_manager_or_a_proxy_and_not_both(
     aws.after = lambda _: [(fleet.folder / each.id).write_text(each.private_ip) for each in aws.ec2.living()]
     configure(aws=private)
     assert "by ssm" in launch("run: echo by ssm").out
-    configure(aws=private | {"ssh_proxy_command": {"us-east-1": f"sh -c 'echo %h >> {log}; exec busybox nc %h %p'"}})
+    configure(
+        aws=private | {"ssh_proxy_command": {"us-east-1": f"sh -c 'echo %h >> {log}; exec busybox nc %h %p'"}}
+    )
     assert "by proxy" in launch("run: echo by proxy", cluster=f"{name}b").out
 
     by_ssm, by_proxy = aws.ec2.living()
@@ -144,7 +160,9 @@ def test_private_nodes_are_reached_by_session_manager_or_a_proxy_and_not_both(
 
 
 def test_the_best_network_has_efa_a_placement_group_and_addresses_that_are_released(fleet, aws, launch, name):
-    ran = launch("run: echo $CUDA_VISIBLE_DEVICES", "--gpus", "H100:8", "--num-nodes", 2, "--network-tier", "best")
+    ran = launch(
+        "run: echo $CUDA_VISIBLE_DEVICES", "--gpus", "H100:8", "--num-nodes", 2, "--network-tier", "best"
+    )
 
     assert ran.out.count("0,1,2,3,4,5,6,7") == 2
     asked = aws.ec2.living(name)[0].parameters
@@ -155,8 +173,16 @@ def test_the_best_network_has_efa_a_placement_group_and_addresses_that_are_relea
 
 
 def test_a_reservation_draws_the_launch_to_its_zone(fleet, aws, launch, name, configure):
-    reserved = {"instanceType": "m6i.2xlarge", "instancePlatform": "Linux/UNIX", "instanceMatchCriteria": "targeted"}
-    reserved |= {"availabilityZone": "us-west-2b", "availabilityZoneId": "usw2-az1", "availableInstanceCount": 1}
+    reserved = {
+        "instanceType": "m6i.2xlarge",
+        "instancePlatform": "Linux/UNIX",
+        "instanceMatchCriteria": "targeted",
+    }
+    reserved |= {
+        "availabilityZone": "us-west-2b",
+        "availabilityZoneId": "usw2-az1",
+        "availableInstanceCount": 1,
+    }
     aws.ec2.reservations = [reserved | {"capacityReservationId": one} for one in ("cr-theirs", "cr-ours")]
     configure(aws={"specific_reservations": ["cr-ours"]})
 

@@ -55,7 +55,9 @@ def test_a_spot_job_checkpoints_is_preempted_recovers_in_another_region_and_leav
     assert 0.1 < cost["total_cost"] / cost["node_hours"] < 0.2
 
 
-def test_each_mode_reaches_each_node_with_a_token_for_that_bucket_alone(fleet, aws, launch, name, theirs, tmp_path):
+def test_each_mode_reaches_each_node_with_a_token_for_that_bucket_alone(
+    fleet, aws, launch, name, theirs, tmp_path
+):
     (tmp_path / "local/sub").mkdir(parents=True)
     (tmp_path / "local/sub/ü; x").write_text("sent\n")
     task = f"""
@@ -80,6 +82,9 @@ def test_each_mode_reaches_each_node_with_a_token_for_that_bucket_alone(fleet, a
     assert ran.err.count("with a token for this bucket") == 4
     assert aws.objects(f"made-{name}").keys() == {MARKER, "sub/ü; x", "rank0", "rank1"}
     assert f"in use by cluster {name}" in fleet.cli("storage", "delete", "-y", "made-*", expect=1).err
+    fleet.enrol("eve", "elsewhere", token := "e" * 40, providers=["aws"])
+    (tmp_path / "eve.yaml").write_text(f"file_mounts: {{/loot: {{name: made-{name}}}}}")
+    assert "another workspace's" in fleet.cli_for(token)("launch", "-y", tmp_path / "eve.yaml", expect=1).err
     fleet.cli("stop", "-y", name)
     fleet.cli("start", "-y", name)
     assert fleet.output(name, "cat /made/rank1") == "1\n"
@@ -95,7 +100,10 @@ def test_a_job_is_not_finished_until_its_cached_writes_are_in_the_bucket(fleet, 
             raise Refusal("AccessDenied", "not now", 403)
 
     aws.before = refuse_writes
-    launch(f"file_mounts: {{/out: {{source: s3://{theirs}/out, mode: MOUNT_CACHED}}}}\nrun: echo a > /out/f; echo b >> /out/f", "-d")
+    launch(
+        f"file_mounts: {{/out: {{source: s3://{theirs}/out, mode: MOUNT_CACHED}}}}\nrun: echo a > /out/f; echo b >> /out/f",
+        "-d",
+    )
 
     fleet.await_output(name, 1, "waiting for cached writes")
     assert fleet.job_statuses(name) == ["RUNNING"]
@@ -120,7 +128,10 @@ def test_a_bucket_that_we_did_not_create_is_never_deleted(fleet, aws, launch, na
 
 def test_a_node_tries_its_identity_a_token_and_no_credentials_in_turn(fleet, aws, launch, name, theirs):
     aws.client("iam").create_instance_profile(InstanceProfileName=name)
-    task, role = f"file_mounts: {{~/d: s3://{theirs}/data}}\nrun: cat ~/d/deep/c", f"--config=aws.remote_identity={name}"
+    task, role = (
+        f"file_mounts: {{~/d: s3://{theirs}/data}}\nrun: cat ~/d/deep/c",
+        f"--config=aws.remote_identity={name}",
+    )
 
     def ways(**options):
         return re.findall(r"Copying s3.*, with (.*)\.", launch(task, role, **options).err)
@@ -159,7 +170,17 @@ def test_without_fuse_a_mount_names_copy(fleet, launch, theirs):
 
 
 def test_an_ebs_volume_pins_its_task_has_one_writer_and_outlives_its_cluster(fleet, aws, launch, name):
-    apply = ("volumes", "apply", "-y", "-n", "scratch", "--type", "aws-ebs", "--infra", "aws/us-west-2/usw2-az1")
+    apply = (
+        "volumes",
+        "apply",
+        "-y",
+        "-n",
+        "scratch",
+        "--type",
+        "aws-ebs",
+        "--infra",
+        "aws/us-west-2/usw2-az1",
+    )
     fleet.cli(*apply, "--size", "10Gi")
     fleet.cli(*apply, "--size", "10")
     assert "its size is 10" in fleet.cli(*apply, "--size", "20", expect=1).err

@@ -1,16 +1,21 @@
 """With which credentials the server, and a node, reach a bucket."""
 
+import fnmatch
 import functools
 from dataclasses import dataclass
 from enum import StrEnum
 from uuid import UUID
+
+from sqlalchemy import select
 
 from skyfleet.platform.accounts import accounts_in, provider_for
 from skyfleet.platform.config import config_for
 from skyfleet.platform.runtime import Runtime
 from skyfleet.providers.errors import DeniedError
 from skyfleet.providers.protocol import Keyed, Keys
+from skyfleet.store.tables import Stored
 from skyfleet.task.buckets import AZURE, HUB, S3, SCHEMES, BucketUrl
+from skyfleet.task.fields import as_list
 from skyfleet_provisioner.buckets import secrets
 from skyfleet_provisioner.buckets.secrets import Options
 
@@ -73,7 +78,7 @@ class Access:
         secret = self.secret(url)
         place = self._place(url) | {key: secret[key] for key in _ABOUT_THE_PLACE if secret and key in secret}
         is_elsewhere = url.store not in _WELL_KNOWN or bool(secret and secret.get("endpoint"))
-        aws = self._aws if url.store == S3 and not is_elsewhere else None
+        aws = self._aws_for(url) if way in (Way.TOKEN, Way.LOCAL) and not is_elsewhere else None
         if way is Way.IDENTITY and not is_elsewhere:
             return Remote(place | {"env_auth": "true"})
         if way is Way.TOKEN and aws:
@@ -91,8 +96,8 @@ class Access:
 
     def _for_server(self, url: BucketUrl) -> Options | None:
         own = self.secret(url)
-        if own is None and url.store == S3 and self._aws:
-            own = _as_options(self._aws.own_keys())
+        if own is None and (aws := self._aws_for(url)):
+            own = _as_options(aws.own_keys())
         if own is None and self._runtime.settings.is_standalone:
             own = secrets.users_own(url.store)
         return self._place(url) | own if own else None
@@ -113,6 +118,20 @@ class Access:
         elif url.store not in _WELL_KNOWN and secret and not secret.get("endpoint"):
             raise DeniedError(f"The workspace's secret for {url} needs an endpoint.")
         return place
+
+    def _aws_for(self, url: BucketUrl) -> Keyed | None:
+        """Workspaces may share an account."""
+        if url.store != S3 or self._aws is None:
+            return None
+        allowed = self._config.merged().get("buckets", {}).get("allowed", "*")
+        if not any(
+            fnmatch.fnmatchcase(url.name, str(glob).removeprefix("s3://")) for glob in as_list(allowed)
+        ):
+            raise DeniedError(f"buckets.allowed does not have {url.name}.")
+        created = select(Stored.id).filter_by(url=str(BucketUrl(S3, url.name)), is_ours=True)
+        if self._runtime.read(created.where(Stored.workspace_id != self._workspace_id)):
+            raise DeniedError(f"The bucket {url.name} is another workspace's.")
+        return self._aws
 
     @functools.cached_property
     def _aws(self) -> Keyed | None:

@@ -9,6 +9,8 @@ from skyfleet.providers.protocol import Keys
 # The most that AWS gives a role which is assumed from another role.
 ROLE_SECONDS = 3600
 FEDERATION_SECONDS = 36 * 3600
+# For a bucket that is encrypted with a key of its own.
+_KMS = ["kms:Decrypt", "kms:GenerateDataKey"]
 
 
 def keys_for(session: Session, role_arn: str | None, bucket: str, path: str, read_only: bool) -> Keys:
@@ -34,5 +36,11 @@ def policy_for(partition: str, bucket: str, path: str, read_only: bool) -> dict[
         "Statement": [
             {"Effect": "Allow", "Action": ["s3:ListBucket", "s3:GetBucketLocation"], "Resource": arn},
             {"Effect": "Allow", "Action": ["s3:GetObject", *writing * (not read_only)], "Resource": objects},
+            {
+                "Effect": "Allow",
+                "Action": _KMS,
+                "Resource": "*",
+                "Condition": {"StringLike": {"kms:ViaService": "s3.*"}},
+            },
         ],
     }

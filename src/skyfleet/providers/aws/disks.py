@@ -26,15 +26,15 @@ def shape(size: int, tier: str | None, is_encrypted: bool) -> Object:
 
 
 def by_device(mounts: Sequence[MountedVolume]) -> dict[str, MountedVolume]:
-    """A volume that is mounted at several paths is attached once."""
+    """A volume that is mounted at several paths is attached once. Images do not use these names."""
     distinct = {mount.volume.id: mount for mount in mounts}.values()
-    return {f"/dev/sd{chr(ord('f') + position)}": mount for position, mount in enumerate(distinct)}
+    return {f"/dev/xvdc{chr(ord('a') + position)}": mount for position, mount in enumerate(distinct)}
 
 
 def paths_on_node(device: str, volume_id: str) -> list[str]:
     """Under Nitro, and under Xen."""
     nvme = f"/dev/disk/by-id/nvme-Amazon_Elastic_Block_Store_{volume_id.replace('-', '')}"
-    return [nvme, device.replace("/sd", "/xvd")]
+    return [nvme, device]
 
 
 def folder_of(mount: MountedVolume) -> str:

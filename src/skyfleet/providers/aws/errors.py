@@ -52,12 +52,12 @@ def translate(code: str, message: str, status: int, action: str) -> SkyfleetErro
         return kind(
             f"AWS does not allow {action}: {said}.", "'skyfleet check aws' lists the rights that lack."
         )
+    if code.endswith(".Duplicate"):
+        return ExistsError(said)
     if code.startswith("InvalidAMI") or code == "ParameterNotFound":
         return DeniedHereError(f"The image cannot be used: {said}.")
     if code.endswith((".NotFound", ".Unknown")):
         return MissingError(said)
-    if code.endswith(".Duplicate"):
-        return ExistsError(said)
     if status >= 500 or code in _PASSING.split():
         return TransientError(f"{action} failed: {said}")
     return DeniedError(f"AWS refused {action}: {said}.")

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import os
 import time
 from collections.abc import Sequence
 from uuid import UUID
@@ -23,6 +22,7 @@ from skyfleet.providers.aws import (
 from skyfleet.providers.aws.errors import MissingError
 from skyfleet.providers.aws.launches import Launch, Launches
 from skyfleet.providers.aws.region import ATTEMPT, Region, tag_of
+from skyfleet.providers.aws.run_parameters import ABANDONED_SECONDS
 from skyfleet.providers.aws.sessions import Object
 from skyfleet.providers.aws.settings import Settings
 from skyfleet.providers.errors import DeniedError, OutOfCapacityError
@@ -30,10 +30,12 @@ from skyfleet.providers.protocol import LaunchOrder, ProviderContext
 from skyfleet.providers.remote import dialling, orders
 from skyfleet.providers.remote.logins import Login
 from skyfleet.task.fields import as_list
+from skyfleet_proto.agent_pb2 import AutostopRequest
 from skyfleet_proto.host_pb2 import NodeOrder
 
 RECORD = "record"
 IDS_AT_ONCE = 500
+SEEN_SECONDS = 1800
 # An image can take this long to pull.
 STARTING_SECONDS = 3600
 _METADATA = "http://169.254.169.254"
@@ -64,6 +66,9 @@ class Instances:
             return listing.nodes_of(attempt_id, self.listed(attempt_id), launch, time.time())
         launches = {UUID(key): launch for key, launch in self.launches.states.all().items()}
         listed, now = listing.by_attempt(self._region), time.time()
+        for each, launch in launches.items():
+            if listed[each] and now > max(launch.asked_at, launch.seen_at) + SEEN_SECONDS:
+                self.launches.states.update(each.hex, seen_at=now)
         return [
             node
             for each in sorted(listed.keys() | launches.keys())
@@ -84,10 +89,13 @@ class Instances:
                 self.launches.states.update(attempt_id.hex, asked_at=0)
 
     def stop(self, attempt_id: UUID) -> None:
-        self._tell("stop_instances", self._in_state(attempt_id, "running"))
+        if running := self._in_state(attempt_id, "running"):
+            self._tell("stop_instances", running)
+            self.launches.states.update(attempt_id.hex, started_at=0)
 
     def start(self, attempt_id: UUID) -> None:
         self._tell("start_instances", self._in_state(attempt_id, "stopped"))
+        self.launches.states.update(attempt_id.hex, started_at=time.time())
 
     def keep_disks_on_power_off(self, attempt_id: UUID, keep: bool) -> None:
         launch = self.launches.states.get(attempt_id.hex)
@@ -225,13 +233,18 @@ class Instances:
         told.gpus.extend(node.gpus)
         if order.offer.use_spot:
             told.agent.ec2_metadata_url = _METADATA
+        if node.index == 0 and (autostop := order.resources.autostop):
+            seconds = max(ABANDONED_SECONDS, 60 * autostop.idle_minutes)
+            told.agent.first_autostop.MergeFrom(AutostopRequest(idle_seconds=seconds, down=autostop.down))
         told.machine.SetInParent()
         told.machine.first_commands.extend(self._settings.first_commands)
         attached = {each["DeviceName"]: each["Ebs"]["VolumeId"] for each in instance["BlockDeviceMappings"]}
         for device, mount in disks.by_device(order.volumes).items():
             paths = disks.paths_on_node(device, attached[device])
             told.machine.disks.add(
-                devices=paths, folder=disks.folder_of(mount), may_format=not mount.volume.spec.use_existing
+                devices=paths,
+                folder=disks.folder_of(mount),
+                may_format=mount.is_ephemeral or mount.volume.is_blank,
             )
         return told
 

@@ -23,6 +23,11 @@ class Launch(BaseModel):
     progress: str = ""
     failure: str = ""
     is_ending: bool = False
+    # Unix times: of the last StartInstances, and roughly of the last listing that had its instances.
+    started_at: float = 0
+    seen_at: float = 0
+    # How long a node keeps results that the server lacks, before its autodown fires.
+    grace_seconds: float = 0
     ends_at_power_off: bool
     # None if the admin's group is used, which is never changed.
     own_group_id: str | None

@@ -15,6 +15,8 @@ from skyfleet.providers.aws.sessions import Object
 AGENT_PORT = 46590
 # How long AWS says that a new instance can take to be listed.
 UNLISTED_SECONDS = 300
+# For this long after a start, a listing may still have the earlier state.
+STALE_SECONDS = 10
 # EC2 allows an account 20 listings a second in a region, and its other tools need some.
 SPACING_SECONDS = 0.2
 ENDED = ("shutting-down", "terminated")
@@ -74,7 +76,7 @@ def is_ended(instance: Object) -> bool:
 def nodes_of(attempt_id: UUID, listed: Sequence[Object], launch: Launch | None, now: float) -> list[Node]:
     """Pure."""
     is_wanted = launch is not None and not launch.is_ending
-    nodes = [_node(attempt_id, each, launch) for each in listed if is_wanted or not is_ended(each)]
+    nodes = [_node(attempt_id, each, launch, now) for each in listed if is_wanted or not is_ended(each)]
     if launch and now < launch.asked_at + UNLISTED_SECONDS:
         seen = {each["InstanceId"] for each in listed}
         nodes += [
@@ -82,12 +84,25 @@ def nodes_of(attempt_id: UUID, listed: Sequence[Object], launch: Launch | None, 
             for index, unlisted in enumerate(launch.instance_ids)
             if unlisted not in seen
         ]
+    elif is_wanted and launch and not listed and _may_have_ended_itself(launch, now):
+        gone = {"state": NodeState.ENDED, "powered_itself_off": True, "attempt_id": attempt_id}
+        nodes = [
+            Node.model_validate({"id": one, "index": n, **gone}) for n, one in enumerate(launch.instance_ids)
+        ]
     return sorted(nodes, key=lambda node: node.index)
 
 
-def _node(attempt_id: UUID, instance: Object, launch: Launch | None) -> Node:
+def _may_have_ended_itself(launch: Launch, now: float) -> bool:
+    """EC2 forgets why an instance ended within the hour. A job that has finished must not be run again."""
+    was_away = now > max(launch.asked_at, launch.seen_at) + launch.grace_seconds
+    return launch.is_ready and launch.ends_at_power_off and was_away
+
+
+def _node(attempt_id: UUID, instance: Object, launch: Launch | None, now: float) -> Node:
     name, reason = instance["State"]["Name"], instance.get("StateReason", {})
     is_ready = launch is None or launch.is_ready
+    if name == "stopped" and launch and now < launch.started_at + STALE_SECONDS:
+        name = "pending"
     # One that is stopping can be neither used nor started yet.
     state = {"stopped": NodeState.STOPPED, **dict.fromkeys(ENDED, NodeState.ENDED)}.get(
         name, NodeState.BOOTING

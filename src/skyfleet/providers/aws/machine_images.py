@@ -16,6 +16,8 @@ from skyfleet.task.resources import Resources
 UBUNTU = "/aws/service/canonical/ubuntu/server/24.04/stable/current/{}/hvm/ebs-gp3/ami-id"
 DEEP_LEARNING = "/aws/service/deeplearning/ami/{}/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id"
 NEURON = "/aws/service/neuron/dlami/multi-framework/ubuntu-24.04/latest/image_id"
+# The Deep Learning image has only NVIDIA's open driver, which starts at Turing.
+WITHOUT_A_DRIVER = {"K80", "M60", "V100", "V100-32GB", "Radeon Pro V520"}
 
 
 def named_ami(resources: Resources, region: str) -> str | None:

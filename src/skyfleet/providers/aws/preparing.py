@@ -73,6 +73,7 @@ def prepare(region: Region, launches: Launches, order: LaunchOrder, settings: Se
         num_nodes=order.num_nodes,
         gpus=math.ceil(gpus),
         asked_at=time.time(),
+        grace_seconds=order.agent.unacknowledged_grace_seconds,
         ends_at_power_off=ends_at_power_off(order),
         own_group_id=None if named else group_id,
         has_role=settings.instance_profile_for(order.cluster_name) is not None,

@@ -71,9 +71,12 @@ class AwsProvider:
             None, (machine_images.named_ami(resources, at) for at in resources.image_id if at != "docker")
         ):
             if not image.startswith("ami-"):
-                raise NoOfferError(
-                    f"{image} is not an AMI's id; for a container, write docker:{image}"
-                )
+                raise NoOfferError(f"{image} is not an AMI's id; for a container, write docker:{image}")
+        undriven = machine_images.WITHOUT_A_DRIVER.intersection(resources.accelerators or ())
+        if undriven and not any(image.startswith("ami-") for image in resources.image_id.values()):
+            raise NoOfferError(
+                f"the default image has no driver for {min(undriven)}; give an image_id that has"
+            )
         priced = self._context.market.offers(AWS, resources)
         try:
             enabled = set(self._session.regions())
@@ -97,6 +100,10 @@ class AwsProvider:
                 "Name an instance profile instead."
             )
         found = ["accelerator_args has no effect on AWS."] * bool(resources.accelerator_args)
+        if settings.needs_ssm and not settings.remote_identity:
+            found.append(
+                "Session Manager reaches a node only with a remote_identity, or Default Host Management."
+            )
         if resources.ports and settings.security_group_name:
             found.append(
                 "A security group that the config names is never changed, so it must allow these ports."

@@ -49,12 +49,13 @@ def _denied(session: Session, principal: str, statement: Object) -> list[str]:
         for condition in statement.get("Condition", {}).values()
         for key, value in condition.items()
     ]
-    resource = statement["Resource"]
-    some = (
-        {}
-        if resource == "*"
-        else {"ResourceArns": [resource.replace("*", session.region, 1).replace("*", "any")]}
+    # One thing that the statement's pattern covers.
+    resource = (
+        statement["Resource"]
+        .replace("ssm:*", f"ssm:{session.region}")
+        .replace("::*", f"::{session.identity().account}")
     )
+    some = {} if resource == "*" else {"ResourceArns": [resource.replace("*", "any")]}
     reply = session.call(
         "iam",
         session.region,

@@ -1,6 +1,7 @@
 """EBS volumes that outlive clusters."""
 
 import contextlib
+import time
 from collections.abc import Sequence
 from uuid import UUID
 
@@ -8,7 +9,7 @@ from skyfleet.errors import ResourcesUnavailableError, TransientError
 from skyfleet.lifecycle.volumes import KnownVolume, MountedVolume
 from skyfleet.providers.aws import disks, listing, network
 from skyfleet.providers.aws.errors import MissingError
-from skyfleet.providers.aws.region import VOLUME, Region, attempt_of, filters, require_usable_as_tags, tag_of
+from skyfleet.providers.aws.region import VOLUME, Region, attempt_of, filters, require_usable_as_tags
 from skyfleet.providers.aws.sessions import Object
 from skyfleet.providers.aws.settings import AWS, Settings
 from skyfleet.providers.errors import DeniedError, GoneError
@@ -63,17 +64,16 @@ def users(region: Region, volume: KnownVolume) -> dict[str, UUID | None]:
 
 
 def delete(region: Region, volume: KnownVolume) -> bool:
-    """Only one with its tag."""
-    found = [
-        each
-        for each in _listed(region, region.ours(VOLUME, volume.id))
-        if not each["State"].startswith("delet")
-    ]
-    for each in found:
-        if tag_of(each, VOLUME) == str(volume.id) and not each.get("Attachments"):
-            with contextlib.suppress(MissingError):
-                region.call("delete_volume", VolumeId=each["VolumeId"])
-    return not found
+    found = _listed(region, region.ours(VOLUME, volume.id))
+    if any(each.get("Attachments") for each in found):
+        return False
+    if found and all(each["State"].startswith("delet") for each in found):
+        return True
+    for volume_id in {each["VolumeId"] for each in found} or filter(None, [volume.handle]):
+        with contextlib.suppress(MissingError):
+            region.call("delete_volume", VolumeId=volume_id)
+            return True
+    return time.time() > volume.asked_at + listing.UNLISTED_SECONDS
 
 
 def attach(region: Region, instance: Object, mounts: Sequence[MountedVolume]) -> bool:

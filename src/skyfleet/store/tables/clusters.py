@@ -102,7 +102,7 @@ class Attempt(Owned, Base):
     volumes: Mapped[list[MountedVolume] | None] = mapped_column(Versioned(list[MountedVolume]))
     # From here on, its machines are the reaper's.
     finished_at: Mapped[datetime | None]
-    # The provider has accepted a call to terminate it.
+    # The provider has terminated it, and bills for none of its nodes.
     released: Mapped[bool] = mapped_column(default=False)
 
 
