@@ -42,6 +42,8 @@ def many_clusters(fleet: Standalone, cloud: Cloud) -> None:
     fleet.cli("stop", "-y", "first")
     [original] = cloud.ec2.living()
     url = psutil.Process(fleet.pids()["api"]).environ()["SKYFLEET_DATABASE_URL"]
+    # Its listings would keep moto too busy to make them.
+    (refresher := psutil.Process(fleet.pids()["status-refresher"])).suspend()
     with psycopg.connect(url) as database:
         for number in range(CLUSTERS - 1):
             cluster, attempt, theirs = uuid.uuid4(), uuid.uuid4(), original.tags["skyfleet:attempt"]
@@ -49,6 +51,7 @@ def many_clusters(fleet: Standalone, cloud: Cloud) -> None:
             changes = {"id": cluster, "attempt_id": attempt, "name": f"copy-{number}", "seq": 1000 + number}
             copy_row(database, "clusters", "attempt_id", uuid.UUID(theirs), changes)
             copy_row(database, "attempts", "id", uuid.UUID(theirs), {"id": attempt, "cluster_id": cluster})
+    refresher.resume()
     cloud.calls.clear()
     listed = fleet.cli.json("status", "--refresh")
     if [each["status"] for each in listed] != ["STOPPED"] * CLUSTERS:

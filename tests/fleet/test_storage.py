@@ -89,11 +89,12 @@ def test_local_paths_become_a_bucket_that_only_its_workspace_reaches(fleet, laun
     for path, text in {"images/a": "1", "images/.skyignore": "b", "images/b": "2", "labels.csv": "3"}.items():
         (tmp_path / path).write_text(text)
     (tmp_path / "images/link").symlink_to("/etc/passwd")
-    task = "file_mounts: {data: {name: team-data, source: [images/, labels.csv], mode: COPY}}\nrun: cat data/*/a data/l*"
+    task = "file_mounts: {data: {name: team-data, source: [images/, labels.csv], mode: COPY}}"
+    task += "\nrun: cat data/*/a data/l*"
 
     ran = launch(task, "--num-nodes", 2)
 
-    assert ran.out.count("13") == 2
+    assert ran.out.count(") 13") == 2
     assert "with the workspace's secret" in ran.err
     assert names_in(s3, "team-data") == {"images/a", "images/.skyignore", "labels.csv"}
     [listed] = fleet.cli.json("storage", "ls")
@@ -178,7 +179,8 @@ def test_costs_count_only_the_days_asked_for_and_a_label_stays_text(fleet, name,
     fleet.launch(name, num_nodes=2, resources={"labels": {"=cmd|x": 'a,"b"'}})
     fleet.do("stop", name)
     fleet.sql(
-        """UPDATE run_intervals SET price = 3, created_at = now() - interval '50 h', ended_at = now() - interval '40 h'
+        """UPDATE run_intervals SET price = 3, created_at = now() - interval '50 h',
+        ended_at = now() - interval '40 h'
         WHERE attempt_id = (SELECT attempt_id FROM clusters WHERE name = %s)""",
         name,
     )

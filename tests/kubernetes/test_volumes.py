@@ -69,10 +69,8 @@ def test_a_claim_outlives_its_clusters_and_an_ephemeral_one_does_not(fleet, laun
     ephemeral = f"{{size: 1, config: {{storage_class_name: {disks}}}}}"
     assert "no default storage class" in launch(task="volumes: {/e: {size: 1}}", expect=1).err
 
-    launch(
-        task=f"volumes: {{/data: {{name: data, sub_path: a}}, ~/e: {ephemeral}}}\nrun: echo kept > /data/f; touch ~/e/f",
-        context="",
-    )
+    volumes = f"volumes: {{/data: {{name: data, sub_path: a}}, ~/e: {ephemeral}}}"
+    launch(task=f"{volumes}\nrun: echo kept > /data/f; touch ~/e/f", context="")
 
     assert len(kube.get("pvc")) == 2
     assert f"cluster {name} has it" in launch(task="volumes: {/d: data}", suffix="b", expect=1).err

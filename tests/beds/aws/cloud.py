@@ -174,7 +174,8 @@ class Cloud:
             call.action in ("GET", "HEAD"),
         )
         if call.key not in self._tokens:
-            is_public = is_read and bucket in self.public_buckets
+            # Signed for a role whose policy denies it, a public bucket is refused too.
+            is_public = is_read and bucket in self.public_buckets and call.key != ROLES_KEY
             return call.key == KEY or is_public or (call.key == ROLES_KEY and bucket in self.roles_buckets)
         policy, expires_at = self._tokens[call.key]
         on_object = (

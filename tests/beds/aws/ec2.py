@@ -176,7 +176,9 @@ class Ec2:
         return wire.reply(call, {})
 
     def CreateImage(self, call, moto):
-        made, source = moto(), self.instances[call.parameters["InstanceId"]]
+        # moto cannot tag the snapshot, which is the second.
+        asked = {k: v for k, v in call.parameters.items() if not k.startswith("TagSpecification.2.")}
+        made, source = moto(asked), self.instances[asked["InstanceId"]]
         bed.run("cp", "-a", source.host.disk, self._network.folder / wire.parsed(made).findtext("imageId"))
         return made
 

@@ -1,4 +1,4 @@
-"""An instance's machine: a copy-on-write root with sshd and sudo, set up from its user data as cloud-init would."""
+"""An instance's machine: a copy-on-write root with sshd and sudo, set up as cloud-init would."""
 
 import itertools
 import shutil
@@ -14,7 +14,8 @@ from tests.beds import lab as bed
 BOOT = f"""
 set -e; cd "$1"; hostname "$2"
 mount -t overlay -o "lowerdir=/,upperdir=$1/disk,workdir=$1/work" overlay root
-mount -t proc proc root/proc; mount --bind dev root/dev; mount -t devpts -o newinstance,ptmxmode=666 pts root/dev/pts
+mount -t proc proc root/proc; mount --bind dev root/dev
+mount -t devpts -o newinstance,ptmxmode=666 pts root/dev/pts
 mount -t sysfs sysfs root/sys; mount --bind boot_id root/proc/sys/kernel/random/boot_id
 for place in run tmp dev/shm; do mount -t tmpfs -o mode=1777 tmpfs root/$place; done
 mkdir -p root/run/sshd root/run/old root{bed.DEBIAN}; mount --bind {bed.DEBIAN} root{bed.DEBIAN}
@@ -30,6 +31,7 @@ id sshd || useradd -r sshd
 id {user} || useradd -m -s /bin/bash -p '*' {user}
 echo '{user} ALL=(ALL) NOPASSWD: ALL' > /etc/sudoers.d/cloud
 """
+PATH = "/usr/local/bin:/usr/bin"
 DEVICES = {
     "null": "c 1 3",
     "zero": "c 1 5",
@@ -143,7 +145,7 @@ class Host:
             "/etc/bed/keys": "\n".join(config["ssh_authorized_keys"]),
             "/etc/bed/sshd_config": bed.SSHD_CONFIG.format(keys="/etc/bed/keys"),
             # Instead of the system's, which names this machine's own tools.
-            "/etc/profile": f"export AWS_EC2_METADATA_SERVICE_ENDPOINT={metadata_url} PATH=/usr/local/bin:/usr/bin",
+            "/etc/profile": f"export AWS_EC2_METADATA_SERVICE_ENDPOINT={metadata_url} PATH={PATH}",
             "/usr/local/sbin/poweroff": "#!/bin/sh\nkill -USR1 1\n",
             **{file["path"]: file["content"] for file in config["write_files"]},
         }

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 import threading
 import time
 
@@ -65,7 +66,8 @@ def test_orphans_are_shown_and_left_until_named_and_another_deployments_are_neve
 
         fleet.cli("orphans", "delete", "-y")
 
-        assert set(aws.contents()) == {stranger.id, strangers_group}
+        [strangers_disk] = aws.client("ec2").describe_volumes()["Volumes"]
+        assert set(aws.contents()) == {stranger.id, strangers_group, strangers_disk["VolumeId"]}
         assert fleet.cli("orphans").out == "No orphans.\n"
 
 
@@ -187,13 +189,15 @@ def test_autodown_survives_flapping_health_checks(fleet, aws, name):
 
 def test_with_no_quota_anywhere_a_job_says_so_and_a_deadline_ends_it(fleet, aws, jobs):
     aws.ec2.refusals = {"us": "VcpuLimitExceeded"}
-    job_id = jobs.submit(limits={"max_wait": 6})
+    job_id = jobs.submit()
 
-    reason = jobs.until(job_id, reason="VcpuLimitExceeded").reason
+    jobs.until(job_id, reason="VcpuLimitExceeded")
 
-    assert all(word in reason for word in ("aws/us-east-1", "aws/us-west-2", "try"))
+    shown = "tried aws/us-east-1: .*tried aws/us-west-2: .*next try in"
+    eventually(lambda: re.search(shown, fleet.cli("jobs", "queue").out))
     assert [call.region for call in aws.made("RunInstances")][:2] == ["us-east-1", "us-west-2"]
-    jobs.until(job_id, "FAILED_NO_RESOURCE")
+    jobs.until(jobs.submit(limits={"max_wait": 1}), "FAILED_NO_RESOURCE")
+    jobs.cancel(job_id)
 
 
 def test_a_job_starts_though_its_queue_message_is_dropped(fleet, aws, jobs, tmp_path):

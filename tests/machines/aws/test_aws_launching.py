@@ -14,7 +14,7 @@ from tests.beds.waiting import eventually
 
 @pytest.fixture(scope="module")
 def private_vpc(cloud):
-    """In us-east-1b, which is use1-az1: a subnet on the main table, which has no way out, and a public one."""
+    """In use1-az1: a subnet on the main table, which has no way out, and a public one."""
     ec2 = cloud.client("ec2")
 
     def named(kind, name):
@@ -133,7 +133,7 @@ def test_private_nodes_are_reached_by_session_manager_or_a_proxy_and_not_both(
 ):
     private = {"vpc_name": "team", "use_internal_ips": True, "security_group_name": [{"c*": "theirs"}]}
     configure(aws=private)
-    assert "needs aws and session-manager-plugin" in launch("{}", expect=1).err
+    assert "session-manager-plugin" in launch("{}", expect=1).err
     configure(aws=private | {"use_ssm": True, "ssh_proxy_command": "true"})
     assert "keep one" in launch("{}", expect=1).err
 

@@ -71,7 +71,7 @@ def test_each_mode_reaches_each_node_with_a_token_for_that_bucket_alone(
           cat ~/copy/deep/c ~/one "$HOME/shown/data/a b" /made/sub/*; ls -A /made
           touch ~/shown/new 2>/dev/null || echo refused
           echo $SKYPILOT_NODE_RANK > /made/rank$SKYPILOT_NODE_RANK
-          grep -rsl {KEY}-secret ~ || echo no secret
+          grep -rsl '{KEY}-secre[t]' ~ || echo no secret
     """
 
     ran = launch(task)
@@ -100,10 +100,8 @@ def test_a_job_is_not_finished_until_its_cached_writes_are_in_the_bucket(fleet, 
             raise Refusal("AccessDenied", "not now", 403)
 
     aws.before = refuse_writes
-    launch(
-        f"file_mounts: {{/out: {{source: s3://{theirs}/out, mode: MOUNT_CACHED}}}}\nrun: echo a > /out/f; echo b >> /out/f",
-        "-d",
-    )
+    task = f"file_mounts: {{/out: {{source: s3://{theirs}/out, mode: MOUNT_CACHED}}}}"
+    launch(f"{task}\nrun: echo a > /out/f; echo b >> /out/f", "-d")
 
     fleet.await_output(name, 1, "waiting for cached writes")
     assert fleet.job_statuses(name) == ["RUNNING"]

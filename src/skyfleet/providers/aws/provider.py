@@ -96,8 +96,8 @@ class AwsProvider:
         require_usable_as_tags(settings.labels | resources.labels)
         if LOCAL_CREDENTIALS in str(settings.remote_identity) and not self._context.is_standalone:
             raise DeniedError(
-                "aws.remote_identity: LOCAL_CREDENTIALS would give a shared server's credentials to the node. "
-                "Name an instance profile instead."
+                "aws.remote_identity: LOCAL_CREDENTIALS would give a shared server's credentials to the "
+                "node. Name an instance profile instead."
             )
         found = ["accelerator_args has no effect on AWS."] * bool(resources.accelerator_args)
         if settings.needs_ssm and not settings.remote_identity:
