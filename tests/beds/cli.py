@@ -20,6 +20,7 @@ def clean_environment():
         if not name.startswith(("SKYFLEET_", "SKYPILOT_", "OTEL_", "KUBECONFIG", "KUBERNETES_", "AWS_"))
     } | {
         "AWS_EC2_METADATA_DISABLED": "true",
+        "SKYFLEET_CATALOG_URL": "http://127.0.0.1:9",
         "AWS_CONFIG_FILE": os.devnull,
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     }

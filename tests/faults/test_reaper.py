@@ -46,7 +46,7 @@ def test_a_machine_with_no_record_is_reported_and_another_deployments_is_not_eve
     ):
         for _ in range(2):
             said = fleet.cli("status", "--refresh").err
-        assert f"Machine {ours().id} has this server's tag and no record" in said
+        assert f"The machine {ours().id} has this server's tag and no record" in said
         assert theirs().id not in said
         assert (ours().state, theirs().state) == ("running", "running")
 
@@ -59,7 +59,7 @@ def test_a_failed_delete_is_retried_until_the_provider_confirms(fleet, name, pur
         assert "allocation.lock" in ran.err
         assert len(fleet.nodes(name)) == 1
         if not purge:
-            assert fleet.client.cluster(name).status_reason == "terminating"
+            assert fleet.client.cluster(name).status_reason.startswith("terminating; still trying to end")
             assert "allocation.lock" in fleet.client.events(name)[-1].message
             assert "cannot be started" in fleet.cli("launch", "-y", "-c", name, "true", expect=1).err
 

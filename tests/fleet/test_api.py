@@ -1,4 +1,5 @@
 import hashlib
+import itertools
 import re
 import secrets
 import uuid
@@ -46,9 +47,10 @@ def test_only_healthz_is_open(fleet):
         ("get", "/unknown"),
     ]
     assert len(paths) > 20
-    for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": f"Basic {fleet.token}"}):
-        for method, path in paths:
-            reply = httpx.request(method, fleet.endpoint + path, headers=headers, trust_env=False)
+    wrong = ({}, {"Authorization": "Bearer wrong"}, {"Authorization": f"Basic {fleet.token}"})
+    with httpx.Client(base_url=fleet.endpoint, trust_env=False) as anyone:
+        for headers, (method, path) in itertools.product(wrong, paths):
+            reply = anyone.request(method, path, headers=headers)
             assert reply.status_code == 200 if path == "/healthz" else is_problem(reply, 401), path
 
 
@@ -185,7 +187,7 @@ def test_local_is_no_fallback_for_a_provider_that_fails(fleet):
             Account(workspace_id=workspace_id, owner_id=owner_id, provider="aws", sealed_config=config)
         )
 
-    assert "aws is not installed" in fleet.cli_for(token)("launch", "-y", "true", expect=1).err
+    assert "no AWS credentials" in fleet.cli_for(token)("launch", "-y", "true", expect=1).err
     assert "on local" in fleet.cli_for(token)("launch", "--dryrun", "--infra", "local", "true").out
     fleet.sql("DELETE FROM accounts WHERE provider = 'aws'")
 

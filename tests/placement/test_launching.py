@@ -209,6 +209,7 @@ def test_config_layers_reach_the_provider_and_a_client_cannot_set_the_admins(fle
         "vpc_name": "task",
         "subnet_names": ["flag"],
         "docker": {},
+        "provision": {},
     }
     assert "config.yaml:3: gcp.ssh_proxy_command: is the server's admin's to set" in ran.err
     assert "--config: allowed_clouds: is the server's admin's to set" in ran.err

@@ -53,21 +53,26 @@ def begin_deletion(work: Work) -> None:
 
 
 def finish_deletion(work: Work) -> Outcome:
+    """One that fails or is slow does not hold up the others."""
+    failures, is_under_way = [], False
     for stored_id in map(UUID, work.command.notes["doomed"]):
         try:
-            if (outcome := remove(work.runtime, stored_id)) is None:
-                if work.command.tries >= CHECKS:
-                    raise SkyfleetError("The provider still lists it")
-                return Again(CHECK_SECONDS)
+            outcome = remove(work.runtime, stored_id)
+            if outcome is None and work.command.tries >= CHECKS:
+                raise SkyfleetError("The provider still lists it")
         except SkyfleetError as error:
             if not work.body(Deletion).purge:
-                raise SkyfleetError(
-                    f"{str(error).rstrip('.')}. It stays listed, and is tried again."
-                ) from None
+                failures.append(f"{str(error).rstrip('.')}. It stays listed, and is tried again.")
+                continue
             _forget(work.runtime, stored_id)
             outcome = f"Forgot it, though it may still exist: {error}"
+        is_under_way |= outcome is None
         if outcome:
             work.say(outcome)
+    if is_under_way:
+        return Again(CHECK_SECONDS)
+    if failures:
+        raise SkyfleetError("\n".join(failures))
     return None
 
 

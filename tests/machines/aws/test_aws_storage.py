@@ -201,7 +201,8 @@ def test_an_ebs_volume_pins_its_task_has_one_writer_and_outlives_its_cluster(fle
     fleet.cli("down", "-y", name)
 
     aws.allowed -= {"ec2:DeleteVolume"}
-    assert "is tried again" in fleet.cli("volumes", "delete", "-y", "scratch", expect=1).err
+    fleet.cli(*apply[:4], "spare", *apply[5:], "--size", "1")
+    assert fleet.cli("volumes", "delete", "-y", "--all", expect=1).err.count("is tried again") == 2
     assert re.search("DELETING.*ec2:DeleteVolume", fleet.cli("volumes", "ls").out)
     aws.reset()
     eventually(lambda: not fleet.cli.json("volumes", "ls"))

@@ -33,7 +33,7 @@ def workspace_secret(path: str | None, url: BucketUrl) -> Options | None:
     matching = [name for name in sections.sections() if fnmatch.fnmatchcase(bucket, name)]
     for name in [*matching, SCHEMES[url.store], url.store]:
         if name in sections:
-            return {key: " ".join(value.splitlines()) for key, value in sections[name].items()}
+            return {key: " ".join(value.splitlines()).strip("\"'") for key, value in sections[name].items()}
     return None
 
 
@@ -77,7 +77,7 @@ def _google() -> Options | None:
 
 
 def _read(*files: Path) -> configparser.ConfigParser:
-    parser = configparser.ConfigParser(interpolation=None, strict=False)
+    parser = configparser.ConfigParser(interpolation=None, strict=False, inline_comment_prefixes=("#", ";"))
     for file in files:
         try:
             parser.read(file, encoding="utf-8-sig")

@@ -77,11 +77,11 @@ class AwsProvider:
             raise NoOfferError(
                 f"the default image has no driver for {min(undriven)}; give an image_id that has"
             )
-        priced = self._context.market.offers(AWS, resources)
         try:
             enabled = set(self._session.regions())
         except TransientError as error:  # unless AWS was named, other providers should not wait for it
             raise error if resources.cloud else NoOfferError(str(error)) from None
+        priced = self._context.market.offers(AWS, resources)
         is_allowed = functools.cache(lambda region: region in enabled and self._is_allowed(region))
         offers: Iterator[Offer] = (offer for offer in priced if is_allowed(offer.region))
         if (first := next(offers, None)) is None:
