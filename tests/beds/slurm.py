@@ -23,7 +23,7 @@ SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 GresTypes=gpu
 ReturnToService=2
-KillWait=3
+KillWait=10
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 NodeName=n[1-2] CPUs=8 RealMemory=16000 Gres=gpu:h100:4

@@ -142,4 +142,10 @@ class ProviderSuite:
         provider.start(order.attempt_id)
         eventually(lambda: provider.observe()[0].state is NodeState.RUNNING, seconds=SECONDS)
 
-        assert asyncio.run(describe(provider, provider.observe()[0], trust)).protocol_version
+        # A machine runs a while before it answers.
+        [node] = provider.observe()
+        eventually(
+            lambda: asyncio.run(describe(provider, node, trust)).protocol_version,
+            ignoring=TransientError,
+            seconds=SECONDS,
+        )

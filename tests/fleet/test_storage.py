@@ -57,7 +57,9 @@ def fleet(running_fleet, s3, tmp_path_factory):
         sections = (
             f"[r2://team-*]\nendpoint = {s3.meta.endpoint_url}\nregion = us-east-1\naccess_key_id = key\n"
         )
-        sections += f"secret_access_key = s3cr3t\n[hf]\nendpoint = 'http://127.0.0.1:{hub.server_port}'  # ours\n"
+        sections += (
+            f"secret_access_key = s3cr3t\n[hf]\nendpoint = 'http://127.0.0.1:{hub.server_port}'  # ours\n"
+        )
         (folder / "secrets").write_text(sections.replace("\n", "\r\n"), encoding="utf-8-sig")
         (folder / "config").write_text(
             f"workspaces: {{default: {{buckets: {{secrets_file: {folder}/secrets}}}}}}"

@@ -105,7 +105,14 @@ def test_a_nodes_key_opens_no_other_cluster_and_not_the_control_plane(fleet, nam
 def test_each_identity_has_only_its_own_calls(fleet, pair):
     node, trust = node_config(fleet, pair), trust_of(fleet, pair)
     methods = set(pb.DESCRIPTOR.services_by_name["Agent"].methods_by_name)
-    assert methods - CONTROL_ONLY - PEER_ONLY == {"Sync", "PutArchive", "Tunnel", "SetHooks", "SetPeers", "Attach"}
+    assert methods - CONTROL_ONLY - PEER_ONLY == {
+        "Sync",
+        "PutArchive",
+        "Tunnel",
+        "SetHooks",
+        "SetPeers",
+        "Attach",
+    }
     control = (trust.control_key.encode(), trust.control_certificate.encode())
     for calls, identity in ((CONTROL_ONLY, (node.key_pem, node.certificate_pem)), (PEER_ONLY, control)):
         assert {status_of(call, f"{node.ip}:{node.port}", trust, *identity) for call in calls} == {

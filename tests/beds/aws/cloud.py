@@ -19,10 +19,8 @@ from skyfleet.providers.aws import machine_images
 from skyfleet.providers.aws.rights import POLICY
 from tests.beds.aws import wire
 from tests.beds.aws.hosts import Network
-from tests.beds.aws.wire import REGIONS, Call, Refusal
+from tests.beds.aws.wire import ADMINS_KEY, KEY, REGIONS, ROLES_KEY, STRANGERS_KEY, Call, Refusal
 
-# The server's, another account's, the tests' own, and the one that an instance profile gives.
-KEY, STRANGERS_KEY, ADMINS_KEY, ROLES_KEY = "server", "stranger", "admin", "role"
 IMAGES = {
     machine_images.UBUNTU.format("amd64"): "ami-0000000000ubuntu1",
     machine_images.DEEP_LEARNING.format("x86_64"): "ami-000000000learning",
@@ -41,7 +39,9 @@ class Cloud:
         ]
         self.url, metadata_url = (f"http://{server.host}:{server.port}" for server in self._servers)
         self.ec2 = Ec2(self._network, self._lock, metadata_url)
-        self.credentials, self._tokens = self._network.folder / "credentials", {}
+        self.credentials = self._network.folder / "credentials"
+        # Each one's policy. It works until a test removes it, whatever it says of its expiry.
+        self.tokens = {}
         self.environment = {
             "AWS_ENDPOINT_URL": self.url,
             "AWS_SHARED_CREDENTIALS_FILE": str(self.credentials),
@@ -173,16 +173,16 @@ class Cloud:
             call.parameters["path"],
             call.action in ("GET", "HEAD"),
         )
-        if call.key not in self._tokens:
+        if call.key not in self.tokens:
             # Signed for a role whose policy denies it, a public bucket is refused too.
             is_public = is_read and bucket in self.public_buckets and call.key != ROLES_KEY
             return call.key == KEY or is_public or (call.key == ROLES_KEY and bucket in self.roles_buckets)
-        policy, expires_at = self._tokens[call.key]
+        policy = self.tokens[call.key]
         on_object = (
             "s3:GetObject" if is_read else "s3:DeleteObject" if call.action == "DELETE" else "s3:PutObject"
         )
         action = on_object if path else "s3:ListBucket" if is_read else "s3:CreateBucket"
-        return time.time() < expires_at and any(
+        return any(
             action in statement["Action"]
             and fnmatch.fnmatchcase(f"arn:aws:s3:::{bucket}/{path}".rstrip("/"), resource)
             for statement in policy["Statement"]
@@ -194,7 +194,7 @@ class Cloud:
             secrets.token_hex(8),
             time.time() + (self.token_seconds or int(call.parameters["DurationSeconds"])),
         )
-        self._tokens[key] = (json.loads(call.parameters["Policy"]), expires_at)
+        self.tokens[key] = json.loads(call.parameters["Policy"])
         expiration = datetime.fromtimestamp(expires_at, UTC).isoformat()
         made = {
             "AccessKeyId": key,

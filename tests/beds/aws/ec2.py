@@ -11,10 +11,15 @@ from moto.ec2.models import ec2_backends
 from tests.beds import lab as bed
 from tests.beds.aws import wire
 from tests.beds.aws.hosts import Host
-from tests.beds.aws.wire import Refusal
+from tests.beds.aws.wire import STRANGERS_KEY, Refusal
 
 ACCOUNT = "123456789012"
 GONE = ("shutting-down", "terminated")
+_FEW_TYPES = {
+    "InstanceType.1": "m6i.large",
+    "InstanceType.2": "p4de.24xlarge",
+    "InstanceType.3": "g4dn.xlarge",
+}
 _SETTLED = {"pending": "running", "stopping": "stopped", "shutting-down": "terminated"}
 
 
@@ -118,7 +123,16 @@ class Ec2:
         return self._corrected(made, is_listing=False)
 
     def DescribeInstances(self, call, moto):
-        return self._corrected(moto(), is_listing=True)
+        """Ended ones are listed in short, since moto takes 7 ms for each, and they only accumulate."""
+        root = wire.parsed(moto())
+        ended = [
+            {"instanceId": each.id, "tagSet": wire.tag_set(each.tags), "blockDeviceMapping": []}
+            for each in self.instances.values()
+            if (each.state, each.region) == ("terminated", call.region) and call.wants(each.tags)
+        ]
+        if ended and "NextToken" not in call.parameters and call.key != STRANGERS_KEY:
+            root.find("reservationSet").append(wire.element("item", {"instancesSet": ended}))
+        return self._corrected(wire.written(root), is_listing=True)
 
     def TerminateInstances(self, call, moto):
         for instance in self._named(call):
@@ -190,7 +204,7 @@ class Ec2:
 
     def DescribePlacementGroups(self, call, moto):
         groups = [
-            {"groupName": name, "tagSet": [{"key": key, "value": value} for key, value in tags.items()]}
+            {"groupName": name, "tagSet": wire.tag_set(tags)}
             for (region, name), tags in self.placement_groups.items()
             if region == call.region and call.wants(tags)
         ]
@@ -207,6 +221,13 @@ class Ec2:
     def DescribeCapacityReservations(self, call, moto):
         here = [each for each in self.reservations if each["availabilityZone"].startswith(call.region)]
         return wire.reply(call, {"capacityReservationSet": here})
+
+    def DescribeSpotPriceHistory(self, call, moto):
+        return moto(call.parameters | _FEW_TYPES)
+
+    def DescribeInstanceTypes(self, call, moto):
+        """moto takes seconds to list them all."""
+        return moto(call.parameters if "InstanceType.1" in call.parameters else call.parameters | _FEW_TYPES)
 
     def DescribeRegions(self, call, moto):
         return wire.reply(call, {"regionInfo": [{"regionName": name} for name in wire.REGIONS]})
@@ -273,6 +294,10 @@ class Ec2:
                 instance.host.ip(f"address delete {instance.public_ip}/16 dev eth0")
         if state == "terminated":
             backend.terminate_instances([instance.id])
+            for key, reservation in list(backend.reservations.items()):
+                reservation.instances[:] = [each for each in reservation.instances if each.id != instance.id]
+                if not reservation.instances:
+                    del backend.reservations[key]
             with contextlib.suppress(AttributeError):
                 instance.host.destroy()
             instance.host = None

@@ -10,6 +10,8 @@ from xml.sax.saxutils import escape
 from werkzeug.wrappers import Response
 
 REGIONS = ("us-east-1", "us-west-2")
+# The server's, another account's, the tests' own, and the one that an instance profile gives.
+KEY, STRANGERS_KEY, ADMINS_KEY, ROLES_KEY = "server", "stranger", "admin", "role"
 
 
 class Refusal(Exception):
@@ -95,12 +97,20 @@ def parsed(response):
     return ElementTree.fromstring(re.sub(rb' xmlns="[^"]*"', b"", response.data))
 
 
-def put(element, name, value):
+def element(name, value):
+    return ElementTree.fromstring(as_xml({name: value}))
+
+
+def tag_set(tags):
+    return [{"key": key, "value": value} for key, value in tags.items()]
+
+
+def put(parent, name, value):
     """None removes it."""
-    for earlier in element.findall(name):
-        element.remove(earlier)
+    for earlier in parent.findall(name):
+        parent.remove(earlier)
     if value is not None:
-        element.append(ElementTree.fromstring(as_xml({name: value})))
+        parent.append(element(name, value))
 
 
 def written(root):

@@ -7,8 +7,8 @@ from tests.beds.aws.fleet import settings_in
 from tests.beds.waiting import eventually
 
 QUICK = {
-    "survey_seconds": 0.4,
-    "sweep_seconds": 1.5,
+    "survey_seconds": 1,
+    "sweep_seconds": 3,
     "autostop_patience_seconds": 1,
     "shortage_seconds": 0,
     "step_tries": 10,

@@ -7,7 +7,8 @@ import re
 import pytest
 
 from skyfleet.providers.aws import machine_images
-from tests.beds.aws.cloud import IMAGES, STRANGERS_KEY
+from tests.beds.aws.cloud import IMAGES
+from tests.beds.aws.wire import STRANGERS_KEY
 from tests.beds.cli import Cli
 from tests.beds.waiting import eventually
 

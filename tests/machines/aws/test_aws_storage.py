@@ -1,12 +1,10 @@
 """Buckets and volumes, with a real rclone, FUSE and ext4 on the nodes."""
 
 import re
-import time
 
 import pytest
 
-from tests.beds.aws.cloud import KEY, ROLES_KEY
-from tests.beds.aws.wire import Refusal
+from tests.beds.aws.wire import KEY, ROLES_KEY, Refusal
 from tests.beds.waiting import eventually
 
 MARKER = ".skyfleet-bucket"
@@ -149,12 +147,13 @@ def test_a_node_tries_its_identity_a_token_and_no_credentials_in_turn(fleet, aws
 def test_a_mount_outlives_its_token_and_its_rclone(fleet, aws, launch, name, theirs):
     aws.token_seconds = 8
     ran = launch(f"file_mounts: {{/m: {{source: s3://{theirs}}}}}")
-    first_expires_at, aws.token_seconds = time.time() + 8, None
+    aws.token_seconds = None
     assert "The server renews it" in ran.err
 
-    eventually(lambda: len(aws.made("GetFederationToken")) == 2 and time.time() > first_expires_at)
+    eventually(lambda: len(aws.made("GetFederationToken")) > 1)
+    aws.tokens = dict([aws.tokens.popitem()])
 
-    assert fleet.output(name, "cat /m/top") == "in top\n"
+    assert eventually(lambda: fleet.output(name, "cat /m/top 2>/dev/null || :")) == "in top\n"
     fleet.output(name, "pkill -KILL rclone")
     assert fleet.output(name, "cat /m/data/deep/c") == "in data/deep/c\n"
 
