@@ -106,9 +106,8 @@ class ClusterSuite:
     def test_an_editor_s_forward_inside_ssh_reaches_a_port(self, fleet, launch, name):
         ssh = Ssh(fleet.cli)
         launch()
-        fleet.await_output(name, fleet.exec(name, ECHO), "listening")
-
         address = fleet.output(name, "echo $SKYPILOT_NODE_IPS").strip()
+        fleet.await_output(name, fleet.exec(name, ECHO), "listening")
 
         assert ssh("-W", f"{address}:7007", name, input=b"hi").stdout == b"0hi"
 
