@@ -38,7 +38,7 @@ test-infra: engines
 	$(UV) venv --quiet --python $(SYSTEM_PYTHON) "$$place/venv"; \
 	$(UV) pip install --quiet --link-mode copy --python "$$place/venv" "$$place"/*.whl; \
 	INSTALLED_SKYFLEET="$$place/venv/bin/skyfleet" $(BIN)/pytest --numprocesses 2 --dist loadfile tests/infra
-	$(LAB_BED) run $(BIN)/pytest --numprocesses 3 --dist loadfile tests/machines
+	$(LAB_BED) run $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder tests/machines
 	trap '$(KUBE_BED) down' EXIT; $(KUBE_BED) down && $(KUBE_BED) up && $(KUBE_BED) run $(BIN)/pytest tests/kubernetes
 
 # Spends a few cents, on the account of your AWS credentials.

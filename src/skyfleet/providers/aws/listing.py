@@ -12,7 +12,8 @@ from skyfleet.providers.aws.launches import Launch
 from skyfleet.providers.aws.region import ATTEMPT, Region, attempt_of
 from skyfleet.providers.aws.sessions import Object
 
-AGENT_PORT = 46590
+# Below the ports of outgoing connections: a probe given this one would connect to itself, and hold it.
+AGENT_PORT = 22590
 # How long AWS says that a new instance can take to be listed.
 UNLISTED_SECONDS = 300
 # For this long after a start, a listing may still have the earlier state.
