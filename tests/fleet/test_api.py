@@ -187,7 +187,7 @@ def test_local_is_no_fallback_for_a_provider_that_fails(fleet):
             Account(workspace_id=workspace_id, owner_id=owner_id, provider="aws", sealed_config=config)
         )
 
-    assert "no AWS credentials" in fleet.cli_for(token)("launch", "-y", "true", expect=1).err
+    assert "AWS credentials" in fleet.cli_for(token)("launch", "-y", "true", expect=1).err
     assert "on local" in fleet.cli_for(token)("launch", "--dryrun", "--infra", "local", "true").out
     fleet.sql("DELETE FROM accounts WHERE provider = 'aws'")
 

@@ -70,9 +70,7 @@ def refresh(work: Work) -> Outcome:
     )
 
     with runtime.transaction() as session:
-        unreported = asked.where(Cluster.end_unreported).with_for_update(
-            key_share=True, of=Cluster, skip_locked=True
-        )
+        unreported = asked.where(Cluster.end_unreported).with_for_update(key_share=True, of=Cluster)
         for cluster in session.scalars(unreported.order_by(Cluster.seq)):
             if matches(cluster.name, request.names):
                 cluster.end_unreported = False

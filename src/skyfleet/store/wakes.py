@@ -59,9 +59,9 @@ def admission(session: Session, tenancy: dict[str, UUID], at: datetime | None = 
 
 
 def many_jobs(session: Session, tenancy: dict[str, UUID], job_ids: Sequence[UUID]) -> None:
-    """Left to the periodic pass, which feeds the queue no faster than it drains."""
+    """Left to the periodic pass, which feeds the queue no faster than it drains, and with others first."""
     rows = [{**tenancy, "task": ADVANCE_JOB, "subject_id": job_id} for job_id in job_ids]
-    session.connection().execute(insert(Wake).values(publish_at=func.now()), rows)
+    session.connection().execute(insert(Wake).values(publish_at=func.now() - timedelta(days=1)), rows)
 
 
 def take(session: Session, subject_id: UUID) -> bool:
