@@ -5,10 +5,12 @@ import json
 import os
 import subprocess
 import tarfile
+import time
 from pathlib import Path
 
 import yaml
 
+from skyfleet.providers.kubernetes.fitting import FRESH_SECONDS
 from tests.beds.engines import REPOSITORY
 from tests.beds.waiting import eventually
 
@@ -100,6 +102,7 @@ def gpus(count, labels, resource="nvidia.com/gpu"):
         patch("node", NODE, {"status": {"capacity": amounts, "allocatable": amounts}}, "--subresource=status")
 
     advertise(count, labels)
+    time.sleep(FRESH_SECONDS)  # until then, the server may refuse a task by its last listing
     try:
         yield
     finally:
