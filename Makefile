@@ -7,7 +7,8 @@ PROTO_OUT ?= proto
 KUBE_BED := tests/beds/kube-bed
 LAB_BED := tests/beds/lab-bed
 
-.PHONY: install engines demo test test-infra test-live lint proto schema runtime-lock bench bench-scale bench-kubernetes
+.PHONY: install engines demo test test-infra test-installed test-machines test-kubernetes test-live
+.PHONY: lint proto schema runtime-lock bench bench-scale bench-kubernetes
 
 install: $(UV)
 	$(UV) sync --locked --quiet
@@ -30,16 +31,23 @@ engines: install
 test: engines
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --ignore tests/infra --ignore tests/kubernetes --ignore tests/machines --ignore tests/live
 
-# Needs root. It runs the built wheel, installed outside the checkout where any user can read it, and
-# then real SSH hosts, container engines and Slurm, and a real Kubernetes.
-test-infra: engines
+# These need root. The Kubernetes tests wait for half their time, and the wheel's run on the CPU that is left.
+test-infra: test-machines
+	$(MAKE) --jobs 2 --keep-going --output-sync test-kubernetes test-installed
+
+test-machines: engines
+	$(LAB_BED) run $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder tests/machines
+
+test-kubernetes: engines
+	trap '$(KUBE_BED) down' EXIT; $(KUBE_BED) down && $(KUBE_BED) up && $(KUBE_BED) run $(BIN)/pytest tests/kubernetes
+
+# The built wheel, installed outside the checkout where any user can read it.
+test-installed: engines
 	set -e; place=$$(mktemp -d); trap 'rm -rf "$$place"' EXIT; chmod 755 "$$place"; \
 	$(UV) build --quiet --wheel --out-dir "$$place"; \
 	$(UV) venv --quiet --python $(SYSTEM_PYTHON) "$$place/venv"; \
 	$(UV) pip install --quiet --link-mode copy --python "$$place/venv" "$$place"/*.whl; \
-	INSTALLED_SKYFLEET="$$place/venv/bin/skyfleet" $(BIN)/pytest --numprocesses 2 --dist loadfile tests/infra
-	$(LAB_BED) run $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder tests/machines
-	trap '$(KUBE_BED) down' EXIT; $(KUBE_BED) down && $(KUBE_BED) up && $(KUBE_BED) run $(BIN)/pytest tests/kubernetes
+	INSTALLED_SKYFLEET="$$place/venv/bin/skyfleet" nice $(BIN)/pytest tests/infra
 
 # Spends a few cents, on the account of your AWS credentials.
 test-live: engines

@@ -3,7 +3,7 @@ import time
 
 def eventually(condition, *, seconds=45, ignoring=()):
     """Returns the condition's first true value. The limit is for failing, and is not a speed target."""
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.03
     while True:
         try:
             if last := condition():
@@ -11,4 +11,5 @@ def eventually(condition, *, seconds=45, ignoring=()):
         except ignoring as error:
             last = error
         assert time.monotonic() < deadline, f"still {last!r} after {seconds} s"
-        time.sleep(0.05)
+        time.sleep(pause)
+        pause = min(pause * 1.2, 0.25)  # asking takes the CPU from what is awaited

@@ -6,13 +6,13 @@ from tests.beds.managed import Jobs
 from tests.beds.simulated_provider import Simulation
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def cloud(tmp_path_factory):
     with contextlib.closing(Simulation(tmp_path_factory.mktemp("cloud"))) as simulation:
         yield simulation
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def fleet(running_fleet, cloud, tmp_path_factory):
     settings = {"shortage_seconds": 0, "expiry_seconds": 0.5, "is_standalone": True, "lease_seconds": 2}
     config = tmp_path_factory.mktemp("config") / "config.yaml"

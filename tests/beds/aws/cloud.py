@@ -1,6 +1,7 @@
 """The endpoint: who may do what, the faults that a test asks for, and the metadata service."""
 
 import fnmatch
+import functools
 import io
 import json
 import logging
@@ -262,6 +263,9 @@ def _moto(folder):
         json.dumps([common | {"ami_id": one, "name": one} for one in IMAGES.values()])
     )
     os.environ["MOTO_AMIS_PATH"] = str(folder / "images.json")
+    from moto.core import responses  # noqa: PLC0415
     from moto.server import DomainDispatcherApplication, create_backend_app  # noqa: PLC0415
 
+    # It lists EC2's hundreds of methods anew for each call, which is a quarter of the emulator's work.
+    responses.method_names_from_class = functools.cache(responses.method_names_from_class)
     return DomainDispatcherApplication(create_backend_app)
