@@ -1,8 +1,14 @@
+import uuid
+
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from cryptography.fernet import Fernet
+from sqlalchemy import text
+from sqlalchemy.orm import Session
 
+from skyfleet.store import wakes
+from skyfleet.store.database import signals
 from skyfleet.store.tables import Base
 from tests.beds.cli import Cli
 
@@ -49,3 +55,17 @@ def test_a_server_with_wrong_settings_says_which(fleet, command, change, complai
 def test_a_service_on_an_empty_database_names_the_way_to_prepare_it(fleet, postgres):
     empty = {"SKYFLEET_DATABASE_URL": postgres.new_database()}
     assert "skyfleet admin init" in Cli(fleet.environment)("service", "provisioner", env=empty, expect=1).err
+
+
+def test_a_batch_keeps_to_its_limit_though_postgres_takes_the_table_for_empty(fleet):
+    [(workspace_id, owner_id)] = fleet.sql("SELECT workspace_id, owner_id FROM accounts LIMIT 1")
+    tenancy = {"workspace_id": workspace_id, "owner_id": owner_id}
+    with Session(fleet.runtime.engine) as session:  # never committed
+        session.execute(text("LOCK wakes"))
+        wakes.many_jobs(session, tenancy, [uuid.uuid4()])
+        session.execute(text("DELETE FROM wakes; ANALYZE wakes"))
+        wakes.many_jobs(session, tenancy, [uuid.uuid4() for _ in range(50)])
+
+        wakes.publish_due(session, at_most=3)
+
+        assert len(signals(session).wakes) == 3

@@ -15,6 +15,7 @@ from sqlalchemy.orm import Session, aliased, lazyload
 from skyfleet.errors import InvalidError, NotFoundError
 from skyfleet.schemas.requests import RequestKind, RequestStatus, Result
 from skyfleet.store import wakes
+from skyfleet.store.batches import update_batch
 from skyfleet.store.database import now, signals
 from skyfleet.store.tables import Cluster, Command, CommandMessage
 
@@ -86,9 +87,8 @@ _due = (
     .where(_ours, Command.due_at <= func.now(), _unsent, ~_waits_its_turn)
     .order_by(Command.due_at)
     .limit(1000)
-    .with_for_update(key_share=True, skip_locked=True, of=Command)
 )
-_PUBLISH = update(Command).where(Command.id.in_(_due)).values(published_at=func.now()).returning(Command.id)
+_PUBLISH = update_batch(Command, _due).values(published_at=func.now()).returning(Command.id)
 _UPCOMING = select(func.min(Command.due_at), func.now()).where(_ours, Command.due_at > func.now())
 _FILE = insert(Command).on_conflict_do_nothing().returning(Command.id)
 

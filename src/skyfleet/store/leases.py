@@ -6,10 +6,11 @@ A replica renews one row of its own, whatever it holds. Deleting that row frees 
 from datetime import timedelta
 from uuid import UUID
 
-from sqlalchemy import BigInteger, bindparam, delete, func, select, update
+from sqlalchemy import BigInteger, bindparam, delete, func, select
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
+from skyfleet.store.batches import update_batch
 from skyfleet.store.database import next_epoch
 from skyfleet.store.tables import Account, Cluster, Replica
 
@@ -18,10 +19,8 @@ CLAIM_BATCH = 100
 
 _line_is_free = Cluster.needs_line & Cluster.line_owner_id.is_(None)
 _free_lines = select(Cluster.id).where(_line_is_free)
-_locked = _free_lines.limit(CLAIM_BATCH).with_for_update(key_share=True, skip_locked=True, of=Cluster).cte()
 _CLAIM = (
-    update(Cluster)
-    .where(Cluster.id == _locked.c.id)
+    update_batch(Cluster, _free_lines.limit(CLAIM_BATCH))
     .values(
         line_owner_id=bindparam("replica"),
         line_epoch=func.greatest(Cluster.line_epoch + 1, bindparam("clock", type_=BigInteger)),
@@ -29,6 +28,8 @@ _CLAIM = (
     .returning(Cluster.id, Cluster.line_epoch)
 )
 _ANY_FREE = _free_lines.limit(1)
+_free_accounts = select(Account.id).filter_by(watcher_id=None).limit(CLAIM_BATCH)
+_CLAIM_ACCOUNTS = update_batch(Account, _free_accounts).values(watcher_id=bindparam("replica"))
 LINE_ADDRESS = select(Replica.address).join(Cluster).where(Cluster.id == bindparam("id"))
 
 
@@ -68,10 +69,7 @@ def has_free_lines(session: Session) -> bool:
 
 def claim_accounts(session: Session, replica_id: UUID) -> dict[UUID, str]:
     """Returns the provider of each account that this replica now watches."""
-    free = select(Account.id).filter_by(watcher_id=None).with_for_update(key_share=True, skip_locked=True)
-    session.execute(
-        update(Account).where(Account.id.in_(free.limit(CLAIM_BATCH))).values(watcher_id=replica_id)
-    )
+    session.connection().execute(_CLAIM_ACCOUNTS, {"replica": replica_id})
     return dict(session.execute(select(Account.id, Account.provider).filter_by(watcher_id=replica_id)).all())
 
 

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from uuid import UUID
 
-from sqlalchemy import Interval, bindparam, delete, func, insert, select, type_coerce, update
+from sqlalchemy import Interval, bindparam, delete, func, insert, select, type_coerce
 from sqlalchemy.orm import Session
 
+from skyfleet.store.batches import update_batch
 from skyfleet.store.database import signals
 from skyfleet.store.tables import Cluster, Command, Wake
 
@@ -29,8 +30,7 @@ _due = (
     .limit(bindparam("at_most"))
 )
 _publish = (
-    update(Wake)
-    .where(Wake.id.in_(_due.with_for_update(skip_locked=True, of=Wake)))
+    update_batch(Wake, _due)
     .values(publish_at=func.now() + RESEND_AFTER)
     .returning(Wake.task, Wake.subject_id)
 )
