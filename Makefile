@@ -31,9 +31,9 @@ engines: install
 test: engines
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --ignore tests/infra --ignore tests/kubernetes --ignore tests/machines --ignore tests/live
 
-# These need root. The Kubernetes tests wait for half their time, and the wheel's run on the CPU that is left.
-test-infra: test-machines
-	$(MAKE) --jobs 2 --keep-going --output-sync test-kubernetes test-installed
+# These need root. The Kubernetes tests wait for half their time, so the others take turns beside them.
+test-infra: install
+	$(MAKE) --jobs 2 --keep-going --output-sync test-kubernetes test-installed test-machines
 
 test-machines: engines
 	$(LAB_BED) run $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder tests/machines
