@@ -32,7 +32,7 @@ test: engines
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --ignore tests/infra --ignore tests/kubernetes --ignore tests/machines --ignore tests/live
 
 # These need root. The Kubernetes tests wait for half their time, so the others take turns beside them.
-test-infra: install
+test-infra:
 	$(MAKE) --jobs 2 --keep-going --output-sync test-kubernetes test-installed test-machines
 
 test-machines: engines
