@@ -69,7 +69,6 @@ class Fleet:
     def enrol(self, user, workspace, token, local=True, providers=(), kubeconfig=None, flags=()):
         nodes = ["--local-nodes", self.folder / "nodes"] if local else []
         init = [
-            "admin",
             "init",
             "--user",
             user,
@@ -80,7 +79,11 @@ class Fleet:
             *(f"--enable={p}" for p in providers),
             *flags,
         ]
-        Cli(self.environment | {"SKYFLEET_ADMIN_TOKEN": token}, forks=self._forks)(*init)
+        self.admin(*init, token=token)
+
+    def admin(self, *arguments, token="", **options):
+        cli = Cli(self.environment | {"SKYFLEET_ADMIN_TOKEN": token}, forks=self._forks)
+        return cli("admin", *arguments, **options)
 
     def cli_for(self, token):
         home = self.folder / "user"

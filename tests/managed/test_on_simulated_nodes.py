@@ -12,6 +12,7 @@ import pytest
 
 from skyfleet.schemas.managed import JobFilter
 from skyfleet.schemas.requests import JobsCancelRequest, JobsRetryRequest, RequestKind
+from skyfleet.store import accounts
 from skyfleet.store.commands import PROVISIONER
 from skyfleet.store.database import Signals
 from tests.beds.waiting import eventually
@@ -322,3 +323,38 @@ def test_logs_and_listings_need_no_worker_and_get_through_five_hundred_followers
         for follower in followers:
             with follower.makefile("rb") as lines:
                 assert b"event: log\n" in lines
+
+
+def test_an_account_cannot_be_removed_while_in_use_and_keeps_its_costs_afterwards(fleet, jobs, cloud):
+    job_id, disable = jobs.submit(), ("disable", "-y", "simulated")
+    jobs.until(job_id, "RUNNING")
+    fleet.launch("kept")
+    assert {f"  job {job_id}", "  cluster kept"} < set(fleet.admin(*disable, expect=1).err.splitlines())
+    jobs.cancel()
+    jobs.settle()
+    cloud.store.sadd("faults", "terminate")
+    fleet.cli("down", "-y", "--purge", "kept")
+    assert fleet.admin(*disable, expect=1).err.splitlines()[1:] == ["  cluster kept"]
+    cloud.store.delete("faults")
+    fleet.cli("status", "--refresh")
+
+    fleet.admin(*disable)
+
+    assert "no account" in fleet.admin(*disable, expect=1).err
+    assert "no account" in fleet.cli("check", "simulated", expect=None).out
+    assert "Left out" not in fleet.cli("orphans").err
+    assert "kept" in fleet.cli("cost-report").out
+    fleet.enrol("alice", "default", fleet.token, providers=["simulated"])
+    jobs.until(jobs.submit("sleep 0"), "SUCCEEDED")
+
+
+def test_a_launch_that_meets_the_removal_of_its_account_makes_no_machine(fleet, jobs, cloud):
+    waiting = "SELECT 1 FROM pg_locks WHERE NOT granted"
+    with fleet.runtime.transaction() as session:
+        accounts.remove(session, "default", "simulated")
+        launch = fleet.submit("launch", "late", resources={"cloud": "simulated"})
+        eventually(lambda: fleet.sql(waiting))
+
+    assert fleet.wait(launch).status == "FAILED"
+    assert cloud.machines() == fleet.sql("SELECT 1 FROM clusters WHERE name = 'late'") == []
+    fleet.enrol("alice", "default", fleet.token, providers=["simulated"])

@@ -17,7 +17,7 @@ from skyfleet.platform.workflow import BackTo, Done, Outcome, Transaction, Work
 from skyfleet.providers.errors import OutOfCapacityError, QuotaExceededError
 from skyfleet.schemas.offers import Offer, Placement
 from skyfleet.schemas.requests import LaunchRequest, PinnedTask, PlanRequest, Result
-from skyfleet.store import clusters, shortages
+from skyfleet.store import accounts, clusters, shortages
 from skyfleet.store.database import signals
 from skyfleet.store.tables import Attempt, Cluster
 from skyfleet.task.model import TaskSpec
@@ -83,6 +83,7 @@ def place(work: Work) -> Outcome:
             sealed_settings=work.runtime.sealer.seal(sellers.config.of_launch(offer.cloud, offer.region)),
             volumes=mounted or None,
         )
+        accounts.hold(transaction.session, attempt.account_id)
         transaction.session.add(attempt)
         cluster.attempt_id, cluster.account_id, cluster.offer = attempt.id, attempt.account_id, offer
         signals(transaction.session).topics.add(clusters.LINES_TOPIC)  # its scope may need a watch

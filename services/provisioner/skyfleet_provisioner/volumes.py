@@ -16,7 +16,7 @@ from skyfleet.providers.errors import DeniedError, OutOfCapacityError
 from skyfleet.providers.protocol import Provider, Storing
 from skyfleet.schemas.requests import Result
 from skyfleet.schemas.storage import HOST_PATH, Volume, VolumeSpec
-from skyfleet.store import stored
+from skyfleet.store import accounts, stored
 from skyfleet.store.database import now
 from skyfleet.store.scopes import Scope
 from skyfleet.store.tables import Attempt, Stored
@@ -39,6 +39,7 @@ def apply_volume(work: Work) -> Outcome:
         is_ours = not spec.use_existing and spec.type != HOST_PATH
         columns = {"id": volume.id, "account_id": sellers.accounts[spec.cloud].id, "volume": volume}
         with work.transaction() as transaction:
+            accounts.hold(transaction.session, sellers.accounts[spec.cloud].id)
             row = stored.add(
                 transaction.session,
                 command.tenancy,

@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from skyfleet.errors import NotFoundError, SkyfleetError, TransientError
 from skyfleet.lifecycle.reports import Belonging, Node
-from skyfleet.platform.accounts import provider_of
+from skyfleet.platform.accounts import accounts_in, provider_of
 from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.workflow import Again, Done, Outcome, Work
 from skyfleet.providers.protocol import Littering, Scoped
@@ -68,10 +68,8 @@ def delete_orphans(work: Work) -> Outcome:
 
 def every_scope(runtime: Runtime, workspace_id: UUID, say: Callable[[str], None]) -> set[Scope]:
     """A restored database may know nothing of the scopes that were in use."""
+    accounts = {account.id: name for name, account in accounts_in(runtime, workspace_id).items()}
     with runtime.transaction() as session:
-        accounts = dict(
-            session.execute(select(Account.id, Account.provider).filter_by(workspace_id=workspace_id)).all()
-        )
         found = scopes.in_use(session, accounts)
     for account_id, name in accounts.items():
         try:

@@ -7,12 +7,14 @@ import tenacity
 
 from skyfleet.bundle.bundles import Bundles
 from skyfleet.bundle.lock import PLATFORMS
+from skyfleet.cli import options
 from skyfleet.cli.output import remark, warn
 from skyfleet.errors import SkyfleetError, TransientError
 from skyfleet.platform.bootstrap import bootstrap
 from skyfleet.platform.cataloguing import build_catalog
 from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.settings import load_settings
+from skyfleet.store.accounts import remove as remove_account
 from skyfleet.task.infra import cloud_name
 
 SHORTEST_TOKEN = 32
@@ -91,6 +93,20 @@ def init(
     )
     once_it_answers(bootstrap, Runtime(load_settings()), user, workspace, token, accounts)
     click.echo("The database is ready.")
+
+
+@admin.command()
+@click.argument("provider")
+@click.option("--workspace", default="default", show_default=True, help="Whose account it is.")
+@options.yes
+def disable(provider: str, workspace: str, yes: bool) -> None:
+    """Remove a workspace's account for PROVIDER, with its stored keys and pools. Refused while in use."""
+    name = cloud_name(provider)
+    if not yes:
+        click.confirm(f"Remove workspace {workspace}'s account for {name}?", abort=True, err=True)
+    with Runtime(load_settings()).transaction() as session:
+        remove_account(session, workspace, name)
+    click.echo(f"Workspace {workspace} no longer has {name}.")
 
 
 @admin.command()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 from uuid import UUID
 
-from sqlalchemy import Row, bindparam, select
+from sqlalchemy import Executable, Row, bindparam, select
 
 from skyfleet.catalog.market import Market
 from skyfleet.config.layers import Config
@@ -15,12 +15,15 @@ from skyfleet.platform.runtime import Runtime
 from skyfleet.providers.errors import DeniedError
 from skyfleet.providers.protocol import Provider, ProviderContext
 from skyfleet.providers.registry import provider_class
+from skyfleet.store.accounts import is_present
 from skyfleet.store.scopes import Scope
 from skyfleet.store.tables import Account, Attempt
 
 AccountRow = Row[*tuple[Any, ...]]
 
-_accounts = select(Account.id, Account.workspace_id, Account.provider, Account.sealed_config)
+_accounts = select(Account.id, Account.workspace_id, Account.provider, Account.sealed_config).where(
+    is_present
+)
 _ACCOUNT = _accounts.where(Account.id == bindparam("id"))
 _IN_WORKSPACE = _accounts.where(Account.workspace_id == bindparam("id"))
 _ATTEMPT = (
@@ -34,10 +37,7 @@ def provider_of(
     runtime: Runtime, scope: Scope, config: Config | None = None, market: Market | None = None
 ) -> Provider:
     """With no config, it has the server's own."""
-    found = runtime.read(_ACCOUNT, id=scope.account_id)
-    if not found:
-        raise DeniedError("The provider's account has been removed.")
-    return provider_for(runtime, found[0], scope.name, config, market)
+    return provider_for(runtime, _read(runtime, _ACCOUNT, scope.account_id), scope.name, config, market)
 
 
 def provider_for(
@@ -49,12 +49,18 @@ def provider_for(
 
 def provider_of_attempt(runtime: Runtime, attempt_id: UUID | None) -> Provider:
     """With the settings of its launch, whatever the config has become since."""
-    [found] = runtime.read(_ATTEMPT, id=attempt_id)
+    found = _read(runtime, _ATTEMPT, attempt_id)
     return _build(runtime, found, found.scope, lambda _: runtime.sealer.open(found.sealed_settings))
 
 
 def accounts_in(runtime: Runtime, workspace_id: UUID) -> dict[str, AccountRow]:
     return {account.provider: account for account in runtime.read(_IN_WORKSPACE, id=workspace_id)}
+
+
+def _read(runtime: Runtime, query: Executable, row_id: UUID | None) -> AccountRow:
+    for account in runtime.read(query, id=row_id):
+        return account
+    raise DeniedError("The provider's account has been removed.")
 
 
 def _build(

@@ -10,6 +10,7 @@ from sqlalchemy import BigInteger, bindparam, delete, func, select
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
+from skyfleet.store.accounts import is_present
 from skyfleet.store.batches import update_batch
 from skyfleet.store.database import next_epoch
 from skyfleet.store.tables import Account, Cluster, Replica
@@ -70,7 +71,8 @@ def has_free_lines(session: Session) -> bool:
 def claim_accounts(session: Session, replica_id: UUID) -> dict[UUID, str]:
     """Returns the provider of each account that this replica now watches."""
     session.connection().execute(_CLAIM_ACCOUNTS, {"replica": replica_id})
-    return dict(session.execute(select(Account.id, Account.provider).filter_by(watcher_id=replica_id)).all())
+    watched = select(Account.id, Account.provider).filter_by(watcher_id=replica_id).where(is_present)
+    return dict(session.execute(watched).all())
 
 
 def line_address(session: Session, cluster_id: UUID) -> str | None:

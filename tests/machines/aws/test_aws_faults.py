@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+from skyfleet.platform.records import AccountRecords
 from tests.beds.aws.wire import Refusal
 from tests.beds.waiting import eventually
 
@@ -29,6 +30,20 @@ def recorded(fleet):
 
 def hourly_cost(fleet, name):
     return {each.name: each.hourly_cost for each in fleet.client.costs("cluster", 1, False)}[name]
+
+
+def let_an_hour_pass(fleet):
+    """For the records of what has not been released."""
+    back = "- interval '61 minutes'"
+    for column in ("created_at", "finished_at"):
+        fleet.sql(f"UPDATE attempts SET {column} = {column} {back} WHERE NOT released")
+    fleet.sql(f"UPDATE run_intervals SET created_at = created_at {back} WHERE ended_at IS NULL")
+    for account_id, key in fleet.sql(
+        "SELECT account_id, key FROM provider_records WHERE key LIKE 'launch/%'"
+    ):
+        AccountRecords(fleet.runtime, account_id).change(
+            key, lambda launch: launch | {at: launch[at] - 3660 for at in ("asked_at", "seen_at")}
+        )
 
 
 @contextlib.contextmanager
@@ -72,7 +87,7 @@ def test_orphans_are_shown_and_left_until_named_and_another_deployments_are_neve
 
 
 @pytest.mark.parametrize("fault", ["the network", "the credentials"])
-def test_a_delete_that_fails_stays_visible_keeps_costing_and_ends_when_it_can(
+def test_a_delete_that_fails_for_an_hour_stays_visible_keeps_costing_and_ends_when_it_can(
     fleet, aws, launch, name, fault
 ):
     launch("{}")
@@ -83,7 +98,11 @@ def test_a_delete_that_fails_stays_visible_keeps_costing_and_ends_when_it_can(
         aws.sign_in("revoked")
 
     fleet.cli("down", "-y", name, expect=1)
+    let_an_hour_pass(fleet)
+    fleet.cli("status", "--refresh", expect=None)
 
+    assert f"cluster {name}" in fleet.admin("disable", "-y", "aws", expect=1).err
+    assert {each.name: each.total_cost for each in fleet.client.costs("cluster", 1, False)}[name] > 0.4
     shown = fleet.cli("status", name).out
     assert f"still trying to end {instance.id}" in shown
     assert ("try later" if fault == "the network" else "refused the server's credentials") in shown

@@ -37,6 +37,7 @@ def test_a_spot_job_checkpoints_is_preempted_recovers_in_another_region_and_leav
         """,
     )
     eventually(lambda: "run-7" in aws.buckets() and "step" in aws.objects("run-7"))
+    assert "bucket run-7" in fleet.admin("disable", "-y", "aws", expect=1).err
     [first] = aws.ec2.living()
     aws.ec2.refusals = {"us-east-1": "InsufficientInstanceCapacity"}
 
@@ -196,6 +197,7 @@ def test_an_ebs_volume_pins_its_task_has_one_writer_and_outlives_its_cluster(fle
     aws.reset()
 
     fleet.cli("down", "-y", name)
+    assert "volume scratch" in fleet.admin("disable", "-y", "aws", expect=1).err
     assert "kept" in launch("volumes: {/all: scratch}\nrun: cat /all/a/b/note").out
     fleet.cli("down", "-y", name)
 

@@ -39,7 +39,8 @@ class Account(Owned, Base):
     __table_args__ = (Index("one_account_per_provider", "workspace_id", "provider", unique=True),)
 
     provider: Mapped[str]
-    sealed_config: Mapped[str]
+    # None once it has been removed.
+    sealed_config: Mapped[str | None]
     watcher_id: Mapped[UUID | None] = mapped_column(ForeignKey("replicas.id", ondelete="SET NULL"))
 
 
