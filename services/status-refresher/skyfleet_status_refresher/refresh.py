@@ -22,9 +22,12 @@ from skyfleet_status_refresher import orphans
 from skyfleet_status_refresher.survey import survey
 
 PROBE_SECONDS = 2
-PROBES_AT_ONCE = 16
+SCOPES_AT_ONCE = 16
 
 log = structlog.get_logger()
+
+# For all refreshes together, or their probes would time out behind one another and drop sound lines.
+_probers = ThreadPoolExecutor(16)
 
 
 def refresh(work: Work) -> Outcome:
@@ -52,7 +55,7 @@ def refresh(work: Work) -> Outcome:
     wanted = {scope_of[cluster.id] for cluster in live if cluster.id in scope_of}
     if not request.names:
         wanted |= orphans.every_scope(runtime, command.workspace_id, lambda _: None)  # `check` says why
-    with ThreadPoolExecutor(PROBES_AT_ONCE) as pool:
+    with ThreadPoolExecutor(SCOPES_AT_ONCE) as pool:
         surveys = {scope: pool.submit(survey, runtime, scope) for scope in wanted}
     for scope, surveyed in surveys.items():
         try:
@@ -85,8 +88,7 @@ def refresh(work: Work) -> Outcome:
 
 
 def _probe_all(runtime: Runtime, up: Sequence[Cluster]) -> list[RefreshFailure]:
-    with ThreadPoolExecutor(PROBES_AT_ONCE) as pool:
-        return [failure for failure in pool.map(functools.partial(_probe, runtime), up) if failure]
+    return [failure for failure in _probers.map(functools.partial(_probe, runtime), up) if failure]
 
 
 def _probe(runtime: Runtime, cluster: Cluster) -> RefreshFailure | None:
