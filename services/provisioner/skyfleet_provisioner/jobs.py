@@ -1,6 +1,6 @@
 """Submitting and cancelling a cluster's jobs."""
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from skyfleet.errors import ClusterNotUpError, NotFoundError, TransientError
 from skyfleet.lifecycle.reports import NodeState
@@ -13,7 +13,7 @@ from skyfleet.schemas.clusters import ClusterStatus
 from skyfleet.schemas.jobs import JobStatus
 from skyfleet.schemas.requests import CancelRequest, ExecRequest, LaunchRequest, RequestKind, Result
 from skyfleet.store import clusters, jobs
-from skyfleet.store.tables import Job
+from skyfleet.store.tables import Job, User
 from skyfleet.task.accelerators import is_gpu
 from skyfleet.task.model import TaskSpec
 from skyfleet_proto import agent_pb2 as pb
@@ -22,6 +22,8 @@ from skyfleet_provisioner import binding, placing
 CANCEL_CHECK_SECONDS = 1
 CANCEL_CHECKS = 30
 SILENT_AGENT_SECONDS = 1
+
+_USER_NAME = select(User.name).where(User.id == bindparam("id"))
 
 
 def admit_exec(work: Work) -> None:
@@ -57,8 +59,11 @@ def submit_job(work: Work) -> Outcome:
     if not (setup or task.run):
         return Done(Result(cluster_id=work.cluster.id, offer=work.cluster.offer))
     with work.transaction() as transaction:
-        job = jobs.of_command(transaction.session, work.command.id) or _new_job(transaction, task)
-        user = transaction.command.owner.name
+        earlier = transaction.cluster.last_job_id and jobs.of_command(transaction.session, work.command.id)
+        job = earlier or _new_job(transaction, task)
+        user = (
+            transaction.session.connection().execute(_USER_NAME, {"id": work.command.owner_id}).scalar_one()
+        )
     cluster, sealed = work.cluster, work.command.sealed_secrets
     region, zone = (cluster.offer.region, cluster.offer.zone) if cluster.offer else (None, None)
     cloud = binding.provider(work).display_name

@@ -20,6 +20,7 @@ from skyfleet.schemas.jobs import JobStatus
 from skyfleet_proto import agent_pb2 as pb
 from skyfleet_proto.agent_pb2_grpc import AgentStub
 from skyfleet_proto.conventions import PROTOCOL_VERSION
+from skyfleet_status_refresher.cut_timer import CutTimer
 from skyfleet_status_refresher.ledger import Briefing, JobKey, Ledger, LineLostError, moment
 from skyfleet_status_refresher.live_logs import LiveLogs
 from skyfleet_status_refresher.lookout import Lookout
@@ -31,9 +32,6 @@ CALL_SECONDS = 10
 EXPLANATION_SECONDS = 1.5
 # A segment is cut at this size. With one more chunk it still fits a gRPC message.
 SEGMENT_BYTES = 2 * 2**20
-# Or at an age that grows while a log trickles, or a week of training would make 300,000 of them. The node
-# has those bytes too, and they are stored at once if it goes.
-SEGMENT_SECONDS, LONGEST_SEGMENT_SECONDS, SEGMENT_GROWTH = 2, 300, 8
 TRICKLE_BYTES = 16 * 1024
 
 log = structlog.get_logger()
@@ -52,8 +50,6 @@ class Line:
         self._jobs: dict[int, JobKey | None] = {}
         self._recorded: dict[int, JobStatus] = {}
         self._storing = asyncio.Lock()
-        self._has_pending = asyncio.Event()
-        self._is_no_trickle = asyncio.Event()
         self._connect_seconds = CONNECT_SECONDS[0]
         self._renewal_round = 0
         self._upgrading: asyncio.Task[None] | None = None
@@ -120,9 +116,9 @@ class Line:
         self.channel = channel
         try:
             async with asyncio.TaskGroup() as group:
-                cutting = group.create_task(self._cut_segments_by_age())
-                await self._listen(channel, briefing)
-                cutting.cancel()
+                cuts = CutTimer(lambda: group.create_task(self._store_all_pending()))
+                with contextlib.closing(cuts):
+                    await self._listen(channel, briefing, cuts)
         except* LineLostError:
             self.hang_up()
         except* IntegrityError:
@@ -130,7 +126,7 @@ class Line:
         finally:
             self.channel = None
 
-    async def _listen(self, channel: grpc.aio.Channel, briefing: Briefing) -> None:
+    async def _listen(self, channel: grpc.aio.Channel, briefing: Briefing, cuts: CutTimer) -> None:
         # A stub is made for each call, since thousands that were kept would take 7 KB each.
         try:
             if briefing.jobs_to_cancel:
@@ -139,7 +135,7 @@ class Line:
                 if event.HasField("report"):
                     await self._on_report(event.report, briefing)
                 elif event.HasField("log"):
-                    await self._on_log(event.log)
+                    await self._on_log(event.log, cuts)
                 elif event.HasField("job") and await self._on_job(event.job, briefing):
                     await AgentStub(channel).Acknowledge(pb.JobIds(ids=[event.job.id]), timeout=CALL_SECONDS)
         except grpc.aio.AioRpcError as error:
@@ -178,15 +174,14 @@ class Line:
                 log.warning("upgrade_failed", error=str(error))
                 await asyncio.sleep(UPGRADE_RETRY_SECONDS)
 
-    async def _on_log(self, chunk: pb.LogChunk) -> None:
+    async def _on_log(self, chunk: pb.LogChunk, cuts: CutTimer) -> None:
         number = chunk.position.job_id
         job = await self._job(number)
         if job and not job.settled:
             self.logs.append(chunk)
-            self._has_pending.set()
             # Segments are also what orders one node's lines against another's.
-            if self.logs.streams_with_pending(number) > 1 or self.logs.pending_bytes(number) > TRICKLE_BYTES:
-                self._is_no_trickle.set()
+            is_alone = self.logs.streams_with_pending(number) <= 1
+            cuts.note_output(is_trickle=is_alone and self.logs.pending_bytes(number) <= TRICKLE_BYTES)
             if self.logs.pending_bytes(number) >= SEGMENT_BYTES:
                 await self._store_pending(number)  # and so holds back an agent that outruns the store
 
@@ -214,19 +209,6 @@ class Line:
         if number not in self._jobs:
             self._jobs[number] = await asyncio.to_thread(self._ledger.find_job, number)
         return self._jobs[number]
-
-    async def _cut_segments_by_age(self) -> None:
-        seconds = SEGMENT_SECONDS
-        while True:
-            await self._has_pending.wait()
-            await asyncio.sleep(SEGMENT_SECONDS)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(seconds - SEGMENT_SECONDS):
-                    await self._is_no_trickle.wait()
-            self._has_pending.clear()
-            self._is_no_trickle.clear()
-            await self._store_all_pending()
-            seconds = min(seconds * SEGMENT_GROWTH, LONGEST_SEGMENT_SECONDS)
 
     async def _store_last_words(self) -> None:
         with contextlib.suppress(IntegrityError):  # they are stored already

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import re
-from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -12,6 +11,7 @@ from skyfleet_proto.agent_pb2 import LogChunk, LogPosition
 from skyfleet_proto.lines_pb2 import ReadLiveReply, ReadLiveRequest
 
 MAX_WAIT_SECONDS = 30
+REMEMBERED_JOBS = 64
 
 
 class BrokenStreamError(Exception):
@@ -30,8 +30,9 @@ class LiveLogs:
     def __init__(self) -> None:
         self._jobs: dict[int, dict[str, _Stream]] = {}
         # For a reader that saw its job running an instant before the job settled.
-        self._just_settled: deque[int] = deque(maxlen=64)
-        self._changed = asyncio.Event()
+        self._just_settled: tuple[int, ...] = ()
+        # Made by a reader, which few of thousands of lines have.
+        self._changed: asyncio.Event | None = None
         self._is_closed = False
 
     def restart_from(self, stored: Iterable[LogPosition]) -> None:
@@ -79,7 +80,7 @@ class LiveLogs:
 
     def settle(self, job_id: int) -> None:
         self._jobs.pop(job_id, None)
-        self._just_settled.append(job_id)
+        self._just_settled = (job_id, *self._just_settled)[:REMEMBERED_JOBS]
         self._announce()
 
     def close(self) -> None:
@@ -99,9 +100,11 @@ class LiveLogs:
                     )
                     if reply.chunks or reply.read_store:
                         return reply
+                    self._changed = self._changed or asyncio.Event()
                     await self._changed.wait()
         return ReadLiveReply()
 
     def _announce(self) -> None:
-        self._changed.set()
-        self._changed = asyncio.Event()
+        if self._changed:
+            self._changed.set()
+            self._changed = None

@@ -42,24 +42,25 @@ def survey(
     for node in sorted(nodes, key=lambda node: node.index):
         by_attempt[node.attempt_id].append(node)
 
+    columns = select(Cluster.id, Cluster.attempt_id, Cluster.nodes, Cluster.activity)
+    live = columns.filter_by(account_id=scope.account_id, ended_at=None)
+    here = live.join(Attempt, Attempt.id == Cluster.attempt_id).where(Attempt.scope == scope.name)
+    wanted = here.where(Attempt.cluster_id == Cluster.id, Attempt.id == only) if only else here
+    failures, changed = {}, {}
     with runtime.transaction() as session:
-        columns = select(Cluster.id, Cluster.attempt_id, Cluster.nodes, Cluster.activity)
-        live = columns.filter_by(account_id=scope.account_id, ended_at=None)
-        here = live.join(Attempt, Attempt.id == Cluster.attempt_id).where(Attempt.scope == scope.name)
-        recorded = session.execute(
-            here.where(Attempt.cluster_id == Cluster.id, Attempt.id == only) if only else here
-        ).all()
-    failures = {}
-    for cluster_id, attempt_id, known, activity in recorded:
-        seen = by_attempt[attempt_id]
-        if unknown := [node for node in seen if node.state is NodeState.UNKNOWN]:
-            failures[cluster_id] = unknown[0].detail
-        elif activity is Activity.TERMINATING and not seen:
-            _record(runtime, cluster_id, seen, listed_at)
-        elif activity is None:
-            ended = [node for node in last_words if node.attempt_id == attempt_id]
-            if (current := with_last_words(seen, [*ended, *known])) != known:
-                _record(runtime, cluster_id, current, listed_at)
+        # A row at a time, since there may be ten thousand.
+        for cluster_id, attempt_id, known, activity in session.connection().execute(wanted):
+            seen = by_attempt[attempt_id]
+            if unknown := [node for node in seen if node.state is NodeState.UNKNOWN]:
+                failures[cluster_id] = unknown[0].detail
+            elif activity is Activity.TERMINATING and not seen:
+                changed[cluster_id] = seen
+            elif activity is None:
+                ended = [node for node in last_words if node.attempt_id == attempt_id]
+                if (current := with_last_words(seen, [*ended, *known])) != known:
+                    changed[cluster_id] = current
+    for cluster_id, current in changed.items():
+        _record(runtime, cluster_id, current, listed_at)
     return Findings(failures, reap(runtime, scope, provider, nodes))
 
 

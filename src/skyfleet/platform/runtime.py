@@ -52,9 +52,9 @@ class Runtime:
         redis_url = settings.redis_url.get_secret_value()
         self.redis = redis.Redis.from_url(redis_url, retry=Retry(NoBackoff(), 1), **REDIS_TIMEOUTS)
         self.celery = celery.Celery("skyfleet", broker=redis_url, set_as_current=False, fixups=[])
-        # A message is acknowledged on receipt, since Postgres recovers whatever a dead worker held.
+        # Redis keeps no copy of a delivered message, since Postgres recovers whatever a dead worker held.
         self.celery.conf.update(
-            broker_transport_options={**REDIS_TIMEOUTS, "max_retries": 0},
+            broker_transport_options={**REDIS_TIMEOUTS, "max_retries": 0, "ack_emulation": False},
             broker_connection_retry_on_startup=True,
             broker_connection_max_retries=None,
             task_ignore_result=True,
