@@ -7,8 +7,8 @@ PROTO_OUT ?= proto
 KUBE_BED := tests/beds/kube-bed
 LAB_BED := tests/beds/lab-bed
 
-.PHONY: install engines demo test test-infra test-installed test-machines test-kubernetes test-live
-.PHONY: lint proto schema runtime-lock bench bench-scale bench-kubernetes
+.PHONY: install engines demo test test-infra test-installed test-machines test-kubernetes test-scale test-live
+.PHONY: lint proto schema runtime-lock bench bench-scale bench-endurance bench-kubernetes
 
 install: $(UV)
 	$(UV) sync --locked --quiet
@@ -29,7 +29,7 @@ engines: install
 	$(BIN)/python -m tests.beds.engines
 
 test: engines
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --ignore tests/infra --ignore tests/kubernetes --ignore tests/machines --ignore tests/live
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --ignore tests/infra --ignore tests/kubernetes --ignore tests/machines --ignore tests/live --ignore tests/scale
 
 # These need root. The Kubernetes tests wait for half their time, so the others take turns beside them.
 test-infra:
@@ -48,6 +48,10 @@ test-installed: engines
 	$(UV) venv --quiet --python $(SYSTEM_PYTHON) "$$place/venv"; \
 	$(UV) pip install --quiet --link-mode copy --python "$$place/venv" "$$place"/*.whl; \
 	INSTALLED_SKYFLEET="$$place/venv/bin/skyfleet" nice $(BIN)/pytest tests/infra
+
+# Other products' reported failures, at their full size.
+test-scale: engines
+	$(BIN)/pytest tests/scale
 
 # Spends a few cents, on the account of your AWS credentials.
 test-live: engines
@@ -79,6 +83,10 @@ bench: engines
 
 bench-scale: engines
 	$(BIN)/python -m benchmarks.scale
+
+# Needs root, for its memory cap.
+bench-endurance: engines
+	$(BIN)/python -m benchmarks.endurance
 
 bench-kubernetes: engines
 	trap '$(KUBE_BED) down' EXIT; $(KUBE_BED) down && benchmarks/peer-sky up && \

@@ -3,44 +3,26 @@
 import contextlib
 import os
 import sys
-import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import psutil
 
+from benchmarks.simulated_fleet import LOG_SECONDS, SimulatedFleet, seconds_until, simulated_fleet
 from benchmarks.standalone import pss, repeat, report
 from skyfleet.client import job_finding
 from skyfleet.schemas.managed import JobFilter
-from tests.beds.engines import Postgres
-from tests.beds.fleet import SERVICES, Fleet
-from tests.beds.simulated_provider import Simulation
+from tests.beds.fleet import Fleet
 
 SIZES = [int(word) for word in sys.argv[1:]] or [100, 1000, 10_000]
-LOG_SECONDS = 60
 STEADY_SECONDS = min(120, max(SIZES) / 50)
 MOST_PREEMPTED = 1000
 FINISHED = 100_000
-PATIENCE_SECONDS = 3600
 QUEUES = {
     (): JobFilter(),
     ("--skip-finished",): JobFilter(unfinished=True),
     ("--status", "FAILED"): JobFilter(status=["FAILED"]),
 }
-
-
-def seconds_until(reached: Callable[[], bool], started: float) -> float:
-    while not reached():
-        if time.perf_counter() - started > PATIENCE_SECONDS:
-            raise SystemExit("it never got there")
-        time.sleep(max(0.1, (time.perf_counter() - started) / 100))
-    return time.perf_counter() - started
-
-
-def control_plane(fleet: Fleet, postgres: Postgres) -> list[psutil.Process]:
-    services = [psutil.Process(each[0].pid) for each in fleet.processes.values()]
-    return [*services, *postgres.processes(), *fleet.redis.processes()]
 
 
 def cpu_seconds(processes: list[psutil.Process]) -> float:
@@ -51,27 +33,29 @@ def cpu_seconds(processes: list[psutil.Process]) -> float:
     return total
 
 
-def measure(fleet: Fleet, postgres: Postgres, simulation: Simulation, size: int) -> None:
-    def count(condition: str) -> int:
-        return fleet.sql(f"SELECT count(*) FROM managed_jobs WHERE {condition}")[0][0]
+def measure(bed: SimulatedFleet, size: int) -> None:
+    fleet, simulation = bed.fleet, bed.simulation
+
+    def until_there_are(number: int, condition: str, started: float) -> float:
+        return seconds_until(lambda: bed.count("managed_jobs", condition) == number, started)
 
     def memory() -> float:
-        return pss(control_plane(fleet, postgres))
+        return pss(bed.processes())
 
     simulation.store.delete("started")
     started = time.perf_counter()
     fleet.cli("jobs", "launch", "-y", "--num-jobs", size, "train")
-    running = seconds_until(lambda: count("status = 'RUNNING'") == size, started)
+    running = until_there_are(size, "status = 'RUNNING'", started)
     print(f"{size:,} are running after {running:.0f} s", file=sys.stderr)
-    peak, spent = memory(), cpu_seconds(control_plane(fleet, postgres))
+    peak, spent = memory(), cpu_seconds(bed.processes())
     time.sleep(STEADY_SECONDS)
-    cores = (cpu_seconds(control_plane(fleet, postgres)) - spent) / STEADY_SECONDS
+    cores = (cpu_seconds(bed.processes()) - spent) / STEADY_SECONDS
     peak, preempted = max(peak, memory()), min(size, MOST_PREEMPTED)
     print(f"{peak:,.0f} MiB and {cores:.2f} cores, once steady", file=sys.stderr)
 
     started = time.perf_counter()
     simulation.preempt(simulation.machines()[:preempted])
-    recovered = seconds_until(lambda: count("status = 'RUNNING' AND recoveries = 1") == preempted, started)
+    recovered = until_there_are(preempted, "status = 'RUNNING' AND recoveries = 1", started)
     peak = max(peak, memory())
     print(f"{preempted:,} have recovered after {recovered:.0f} s, within {peak:,.0f} MiB", file=sys.stderr)
     if len(simulation.started()) != size + preempted:
@@ -79,7 +63,7 @@ def measure(fleet: Fleet, postgres: Postgres, simulation: Simulation, size: int)
 
     started = time.perf_counter()
     fleet.cli("jobs", "cancel", "-y", "--all")
-    cancelled = seconds_until(lambda: count("ended_at IS NULL") == 0, started)
+    cancelled = until_there_are(0, "ended_at IS NULL", started)
     if simulation.machines():
         raise SystemExit("machines are left")
     cells = [f"{size:,}", f"{running:.1f} s", f"{peak:,.0f} MiB", f"{cores:.2f}"]
@@ -128,21 +112,10 @@ def main() -> None:
         "| Jobs | All running | Memory | Cores, once steady | Preempted and running again | All cancelled |"
     )
     print("| --- " * 6 + "|")
-    with contextlib.ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        postgres = Postgres(folder / "postgres")
-        stack.callback(postgres.stop)
-        simulation = stack.enter_context(contextlib.closing(Simulation(folder / "cloud", 2, LOG_SECONDS)))
-        (folder / "fleet").mkdir()
-        defaults = {"survey_seconds": 5, "retry_until_up_seconds": 10}
-        fleet = stack.enter_context(contextlib.closing(Fleet(folder / "fleet", postgres, **defaults)))
-        fleet.environment |= simulation.environment
-        fleet.enrol("alice", "default", fleet.token, providers=["simulated"])
-        fleet.start(*SERVICES)
-        fleet.cli("jobs", "launch", "-y", "sleep 0")
+    with simulated_fleet() as bed:
         for size in SIZES:
-            measure(fleet, postgres, simulation, size)
-        long_history(fleet)
+            measure(bed, size)
+        long_history(bed.fleet)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,8 @@
 
 `python -m tests.beds.simulated_nodes REDIS_URL PORT LOG_SECONDS` serves any number on one listener, and
 picks a node's certificate by the name that its caller asks for. A job whose run is `sleep N` succeeds after
-N seconds, and any other runs until it is cancelled. Each writes one line every LOG_SECONDS.
+N seconds, and any other runs until it is cancelled. Each writes one line every LOG_SECONDS. An idle node
+reports when its autostop is due, and never powers itself off.
 """
 
 import asyncio
@@ -26,13 +27,14 @@ from skyfleet_proto import agent_pb2 as pb
 from skyfleet_proto.conventions import PROTOCOL_VERSION
 
 LINE = b"%-99s\n" % b"step 1234, loss 0.5678"
-ENDED = "ended"
+ENDED, UNPLUGGED = "ended", "unplugged"
 
 
 class Node:
     def __init__(self, config):
         self.job, self.log_size, self.is_acknowledged = None, 0, False
         self.changed, self.transport, self.task = asyncio.Event(), None, None
+        self.idle_seconds, self.idle_timer, self.autostop_due = None, None, False
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.tls.verify_mode = ssl.CERT_REQUIRED
         self.tls.set_alpn_protocols(["h2"])
@@ -46,10 +48,31 @@ class Node:
         self.changed.set()
         self.changed = asyncio.Event()
 
+    def set_autostop(self, policy):
+        self.idle_seconds = policy.idle_seconds if policy.HasField("idle_seconds") else None
+        self.restart_idle_timer()
+
+    def restart_idle_timer(self):
+        if self.idle_timer:
+            self.idle_timer.cancel()
+        self.autostop_due = False
+        if self.idle_seconds is not None and not (self.job and self.job.status == pb.RUNNING):
+            self.idle_timer = asyncio.get_running_loop().call_later(self.idle_seconds, self._fall_due)
+
+    def _fall_due(self):
+        self.autostop_due = True
+        self.announce()
+
+    def report(self):
+        return pb.Report(
+            protocol_version=PROTOCOL_VERSION, build=current_build(), autostop_due=self.autostop_due
+        )
+
     def finish(self, status):
         if self.job.status == pb.RUNNING:
             self.job.status, self.job.ended_at = status, time.time()
             self.job.runs[0].exit_code = 0 if status == pb.SUCCEEDED else 143
+            self.restart_idle_timer()
             self.announce()
 
     async def run(self, seconds, log_seconds):
@@ -68,12 +91,11 @@ class Agents:
     def __init__(self, url, log_seconds):
         self._url, self._store, self._log_seconds = url, redis.Redis.from_url(url), log_seconds
         self._nodes = {}
-        self._report = pb.Report(protocol_version=PROTOCOL_VERSION, build=current_build())
 
     def __mapping__(self):
         unary = {
-            "Describe": (pb.Empty, pb.Report, lambda *_: self._report),
-            "SetAutostop": (pb.AutostopRequest, pb.Empty, lambda *_: None),
+            "Describe": (pb.Empty, pb.Report, lambda node, _: node.report()),
+            "SetAutostop": (pb.AutostopRequest, pb.Empty, Node.set_autostop),
             "SetPeers": (pb.PeerAddresses, pb.Empty, lambda *_: None),
             "Submit": (pb.JobSpec, pb.Empty, self._submit),
             "Cancel": (pb.JobIds, pb.Empty, self._cancel),
@@ -94,15 +116,19 @@ class Agents:
         connection.context = self._nodes[name].tls
         return None
 
-    async def bury_the_ended(self):
+    async def heed_the_provider(self):
         async with redis.asyncio.Redis.from_url(self._url, socket_timeout=None).pubsub() as channel:
-            await channel.subscribe(ENDED)
+            await channel.subscribe(ENDED, UNPLUGGED)
             async for message in channel.listen():
-                if message["type"] == "message" and (node := self._nodes.pop(message["data"].decode(), None)):
-                    for end in filter(
-                        None, [node.transport and node.transport.abort, node.task and node.task.cancel]
-                    ):
-                        end()
+                if message["type"] != "message" or not (node := self._nodes.get(message["data"].decode())):
+                    continue
+                if node.transport and not node.transport.is_closing():
+                    node.transport.abort()
+                if message["channel"].decode() == ENDED:
+                    del self._nodes[message["data"].decode()]
+                    node.idle_seconds = None
+                    for pending in filter(None, [node.task, node.idle_timer]):
+                        pending.cancel()
 
     def _node_of(self, stream):
         if not (node := self._nodes.get(stream.peer.cert()["issuer"][0][0][1])):
@@ -124,6 +150,7 @@ class Agents:
             node.job = pb.JobState(id=spec.id, status=pb.RUNNING, started_at=time.time(), runs=[run])
             seconds = float(spec.run.split()[1]) if spec.run.startswith("sleep ") else None
             node.task = asyncio.create_task(node.run(seconds, self._log_seconds))
+            node.restart_idle_timer()
             self._store.rpush("started", spec.envs.get("SKYPILOT_MANAGED_JOB_ID", 0))
 
     def _cancel(self, node, jobs):
@@ -133,9 +160,12 @@ class Agents:
     async def _watch(self, stream):
         node, request = self._node_of(stream), await stream.recv_message()
         offset, told = sum(position.offset for position in request.resume), None
-        await stream.send_message(pb.WatchEvent(report=self._report))
+        was_due = None
         while True:
             changed, job = node.changed, None if node.is_acknowledged else node.job
+            if was_due != node.autostop_due:
+                was_due = node.autostop_due
+                await stream.send_message(pb.WatchEvent(report=node.report()))
             if job and told is None and job.status == pb.RUNNING:
                 told = job.status
                 await stream.send_message(pb.WatchEvent(job=job))
@@ -161,7 +191,7 @@ async def serve(url, port, log_seconds):
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.verify_mode, tls.sni_callback = ssl.CERT_REQUIRED, agents.choose_certificate
     await Server([agents]).start("127.0.0.1", int(port), ssl=tls, backlog=4096)
-    await agents.bury_the_ended()
+    await agents.heed_the_provider()
 
 
 if __name__ == "__main__":

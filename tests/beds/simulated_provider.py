@@ -16,6 +16,7 @@ from pathlib import Path
 import redis
 import redis.asyncio
 
+from skyfleet.errors import TransientError
 from skyfleet.lifecycle.reports import Node, NodeState
 from skyfleet.providers.errors import DeniedError, OutOfCapacityError, QuotaExceededError
 from skyfleet.schemas.offers import Offer
@@ -79,6 +80,8 @@ class Simulated:
         return self._nodes(order.attempt_id, machine)
 
     def observe(self, attempt_id=None):
+        if self._store.sismember("faults", "observe"):
+            raise TransientError("the listing timed out")
         if attempt_id:
             return self._nodes(attempt_id, self._store.hget("machines", attempt_id.hex))
         listed = self._store.hgetall("machines").items()
@@ -144,6 +147,10 @@ class Simulation:
     def started(self):
         """The id of the managed job of each run that a node has started, in order."""
         return [int(job_id) for job_id in self.store.lrange("started", 0, -1)]
+
+    def drop_connections(self, machines):
+        for stored in filter(None, self.store.hmget("machines", machines) if machines else []):
+            self.store.publish("unplugged", json.loads(stored)["name"])
 
     def preempt(self, machines):
         with self.store.pipeline() as all_at_once:

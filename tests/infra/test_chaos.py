@@ -1,12 +1,11 @@
 """Two hundred managed jobs on real local nodes, while the fleet is killed around them."""
 
-import random
-import threading
 from collections import Counter
 
 import pytest
 
 from skyfleet.schemas.managed import JobFilter
+from tests.beds.havoc import havoc
 from tests.beds.managed import Jobs
 from tests.beds.waiting import eventually
 
@@ -16,35 +15,14 @@ JOBS, EACH_SWEEP = 200, 5
 @pytest.mark.timeout(900)
 def test_no_job_is_lost_or_run_twice_and_no_cluster_remains(running_fleet, tmp_path):
     with running_fleet(lease_seconds=2, survey_seconds=2) as fleet:
-        jobs, calm, harm = Jobs(fleet), threading.Event(), Counter()
-
-        def wreak_havoc():
-            victims = ["jobs-controller", "provisioner", "api", "redis", "status-refresher"]
-            chance = random.Random(5)
-            while True:
-                for victim in chance.sample(victims, len(victims)):
-                    if calm.wait(chance.uniform(0.5, 5)):
-                        return
-                    harm[victim] += 1
-                    if victim == "redis":
-                        fleet.redis.client.flushall()
-                    else:
-                        fleet.kill(victim)
-                        fleet.start(victim)
-
-        havoc = threading.Thread(target=wreak_havoc)
-        havoc.start()
-        try:
+        jobs = Jobs(fleet)
+        with havoc(fleet):
             run = f"echo $SKYPILOT_MANAGED_JOB_ID | tee -a {tmp_path}/runs"
             for _ in range(JOBS // EACH_SWEEP):
                 jobs.submit(run, whole={"num_jobs": EACH_SWEEP})
             jobs.settle(seconds=800)
-        finally:
-            calm.set()
-            havoc.join()
 
         every_id = list(range(1, JOBS + 1))
-        assert (len(harm), min(harm.values()) >= 2) == (5, True)
         assert Counter(job.status for job in fleet.client.managed_jobs(JobFilter())) == {"SUCCEEDED": JOBS}
         assert sorted(map(int, (tmp_path / "runs").read_text().split())) == every_id
         assert [int(jobs.output(job_id)) for job_id in every_id] == every_id
