@@ -16,6 +16,10 @@ NODE_IP_VARIABLE = "SKYFLEET_NODE_IP"
 # On a machine that nodes share: the folder of the node that a process belongs to.
 NODE_VARIABLE = "SKYFLEET_NODE"
 
+# A program on a machine reads a framed request, and writes this, its framed build and a framed answer.
+ANSWER_MARK = b"\0answer\0"
+SIZE_BYTES = 4
+
 # In a bucket that Skyfleet has made. Mounts and copies leave it out.
 BUCKET_MARKER = ".skyfleet-bucket"
 # On a rented machine, under the account's home: what each boot runs. `{}` is the attempt's short id.
@@ -54,6 +58,10 @@ def channel_options(server_name: str, ping_seconds: int = PING_SECONDS) -> list[
         ("grpc.use_local_subchannel_pool", 1),
         ("grpc.enable_http_proxy", 0),
     ]
+
+
+def framed(message: bytes) -> bytes:
+    return len(message).to_bytes(SIZE_BYTES) + message
 
 
 def address(ip: str, port: int) -> str:

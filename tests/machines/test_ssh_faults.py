@@ -144,7 +144,7 @@ def test_jobs_that_outlive_their_warden_do_not_keep_the_gpus(fleet, pool, hosts,
     launch(fleet, pool, name, "-d", "echo up; sleep 600")
     fleet.await_output(name, 1, "up")
 
-    next(each for each in hosts[0].processes() if "skyfleet_agent.host.node" in each.cmdline()).kill()
+    hosts[0].run("kill -KILL $(cat ~/.skyfleet-node/nodes/*/running.lock)")
 
     fleet.await_status(name, "STOPPED", "its processes were killed")
     assert hosts[0].users_programs() == []

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from skyfleet.nodes.agent_client import AgentClient
+from skyfleet.schemas.requests import HostsRequest
 from skyfleet_proto.agent_pb2 import AutostopRequest
 from tests.beds import lab as bed
 from tests.beds.waiting import eventually
@@ -258,3 +259,25 @@ def test_with_the_server_away_a_cluster_ends_itself_and_frees_its_gpus(fleet, po
         socket.create_connection((node["ip"], node["agent_port"]))
     fleet.await_status(name, "TERMINATED", "autodown")
     eventually(lambda: not any(host.node_folders() for host in hosts))
+
+
+def test_one_program_answers_a_run_of_requests_and_gives_way_on_a_host_with_one_session(
+    fleet, lab, make_pool
+):
+    host = lab.host()
+    host.sshd_options = "MaxSessions 1\n"
+    pool = make_pool(host.boot())
+
+    def answering():
+        return {each.pid for each in host.processes() if "skyfleet_agent.host.pool" in each.cmdline()}
+
+    def ask():
+        [shown] = fleet.do("hosts", None, HostsRequest(provider="ssh", region=pool.partition("/")[2])).hosts
+        assert not shown.problem
+        return answering()
+
+    eventually(lambda: ask() & ask())
+    host.run("rm -r ~/.skyfleet-node")
+    ask()
+    assert list(host.home.glob(".skyfleet-node/runtimes/*/*"))
+    eventually(lambda: not answering())

@@ -1,18 +1,18 @@
 """One node on a host of a pool: a folder, and the processes that were started from it.
 
-Its warden holds `running.lock`, which the kernel releases on a crash or a restart.
-`python -m skyfleet_agent.host.node` is that warden, and reads the node's order from its input. With a
-node's folder as its argument, it starts that node, as a rented machine does at each boot.
+Its warden holds `running.lock`, which has its process id, and which the kernel releases on a crash or a
+restart. `python -m skyfleet_agent.host.node FOLDER` starts a node, as a rented machine does at each boot.
 """
 
 import contextlib
 import fcntl
 import os
 import shlex
-import subprocess
+import signal
 import sys
 import time
 from pathlib import Path
+from typing import NoReturn
 
 from skyfleet_agent import surroundings
 from skyfleet_agent.host import machine, network, places, warden
@@ -68,28 +68,23 @@ class PoolNode:
         )
         self.mailbox.with_suffix(".evict").unlink(missing_ok=True)
         with (
-            (self._folder / "running.lock").open("wb") as lock,
+            (self._folder / "running.lock").open("wb", buffering=0) as lock,
             (self._folder / "warden.log").open("wb") as log,
         ):
             fcntl.flock(lock, fcntl.LOCK_EX)
             places.publish(self.mailbox.with_suffix(".status"), status.SerializeToString())
-            started = subprocess.Popen(
-                [*surroundings.PYTHON, "skyfleet_agent.host.node"],
-                env=os.environ | {NODE_VARIABLE: str(self._box)},
-                cwd=self._folder,
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                pass_fds=[lock.fileno()],
-                start_new_session=True,
-            )
-        if started.stdin:
-            with started.stdin as order:
-                order.write(self.order.SerializeToString())
+            # A fork, since this process has imported all that a warden needs.
+            if (warden_id := os.fork()) == 0:
+                self._become_warden(lock.fileno(), log.fileno())
+            try:
+                lock.write(b"%d" % warden_id)
+            except OSError:
+                os.kill(warden_id, signal.SIGKILL)
+                raise
 
     def status(self) -> NodeStatus:
         """Call it under the host's lock: it ends what a warden that died has left on the node's GPUs."""
-        is_running = self._is_running()
+        is_running = self._warden_id() is not None
         status = warden.read_status(self.mailbox)
         if not is_running and status.phase in LIVE:
             restarted = status.host_boot_id != host_boot_id()
@@ -116,7 +111,23 @@ class PoolNode:
         for folder in (self._box, self._folder):
             places.discard(folder)
 
-    def guard(self) -> None:
+    def _become_warden(self, lock: int, log: int) -> NoReturn:
+        try:
+            os.setsid()
+            os.chdir(self._folder)
+            os.environ[NODE_VARIABLE] = str(self._box)
+            for number, source in enumerate([os.open(os.devnull, os.O_RDONLY), log, log]):
+                os.dup2(source, number)
+            for number in {int(path.name) for path in Path("/proc/self/fd").iterdir()} - {0, 1, 2, lock}:
+                with contextlib.suppress(OSError):  # the listing's own
+                    os.close(number)
+            self._guard()
+        except BaseException as error:
+            sys.excepthook(type(error), error, error.__traceback__)
+        finally:
+            os._exit(0)
+
+    def _guard(self) -> None:
         is_alone = self.order.HasField("machine")
         self.order.agent.private_root = not (self._container or is_alone)
         self.order.agent.home = str(self._box / "home") * self.order.agent.private_root
@@ -127,13 +138,14 @@ class PoolNode:
         if is_alone and status.phase == NodeStatus.POWERED_OFF:
             machine.power_off()
 
-    def _is_running(self) -> bool:
+    def _warden_id(self) -> int | None:
+        """While it runs."""
         with contextlib.suppress(FileNotFoundError), (self._folder / "running.lock").open("rb") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
-                return True
-        return False
+                return int(lock.read() or 0)
+        return None
 
     def _kill_processes(self, seconds: float) -> None:
         """They are frozen first, so that none sees another end or escapes by being orphaned."""
@@ -143,7 +155,11 @@ class PoolNode:
         while True:
             everyone = list(psutil.process_iter(["environ", "ppid", "status", "uids"]))
             living = [each for each in everyone if each.info["status"] != psutil.STATUS_ZOMBIE]
-            ours = [one for one in living if (one.info["environ"] or {}).get(NODE_VARIABLE) == str(self._box)]
+            named = [
+                one for one in living if (one.info["environ"] or {}).get(NODE_VARIABLE) == str(self._box)
+            ]
+            warden_id = self._warden_id()
+            ours = [each for each in living if each.pid == warden_id] + named
             for parent in ours:  # grows as it goes
                 ours += [each for each in living if each.info["ppid"] == parent.pid and each not in ours]
             # Another user's, started with sudo or in a container, are not ours to wait for.
@@ -160,10 +176,7 @@ class PoolNode:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) == 1:
-        PoolNode(NodeOrder.FromString(sys.stdin.buffer.read())).guard()
-    else:
-        with places.exclusively():
-            node = PoolNode(NodeOrder.FromString(Path(sys.argv[1], "order.pb").read_bytes()))
-            if node.status().phase not in LIVE:
-                node.start()
+    with places.exclusively():
+        node = PoolNode(NodeOrder.FromString(Path(sys.argv[1], "order.pb").read_bytes()))
+        if node.status().phase not in LIVE:
+            node.start()

@@ -1,13 +1,12 @@
-"""`python -m skyfleet_agent.host.pool` answers one HostRequest. The host has the last word on its GPUs."""
+"""`python -m skyfleet_agent.host.pool` answers HostRequests. The host has the last word on its GPUs."""
 
 import contextlib
 import os
 import shutil
 import subprocess
-import sys
 import time
 
-from skyfleet_agent.host import containers, places, warden
+from skyfleet_agent.host import answering, containers, places, warden
 from skyfleet_agent.host.node import LIVE, PoolNode, host_boot_id
 from skyfleet_proto.conventions import NVIDIA_SMI_QUERY
 from skyfleet_proto.host_pb2 import HostRequest, HostView, NodeOrder, NodeStatus
@@ -120,4 +119,4 @@ def _gpus() -> HostView:
 
 
 if __name__ == "__main__":
-    sys.stdout.buffer.write(answer(HostRequest.FromString(sys.stdin.buffer.read())).SerializeToString())
+    answering.serve(lambda request: answer(HostRequest.FromString(request)).SerializeToString())

@@ -1,4 +1,4 @@
-"""`python -m skyfleet_agent.host.slurm` answers one LoginRequest, on a login node.
+"""`python -m skyfleet_agent.host.slurm` answers LoginRequests, on a login node.
 
 Each allocation has a folder here that the compute nodes share: its order, its nodes' statuses and homes.
 """
@@ -7,11 +7,10 @@ import contextlib
 import os
 import re
 import subprocess
-import sys
 import time
 from pathlib import Path
 
-from skyfleet_agent.host import places, warden
+from skyfleet_agent.host import answering, places, warden
 from skyfleet_proto.host_pb2 import Allocation, LoginRequest, LoginView, NodeStatus
 
 COMMAND_SECONDS = 45
@@ -137,4 +136,4 @@ def _run(*command: str) -> str:
 
 
 if __name__ == "__main__":
-    sys.stdout.buffer.write(answer(LoginRequest.FromString(sys.stdin.buffer.read())).SerializeToString())
+    answering.serve(lambda request: answer(LoginRequest.FromString(request)).SerializeToString())

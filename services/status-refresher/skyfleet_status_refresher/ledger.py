@@ -91,7 +91,8 @@ class Ledger:
             return JobKey(job.id, {"workspace_id": job.workspace_id, "owner_id": job.owner_id}, job.settled)
         return None
 
-    def record_report(self, report: AgentReport, autostop_due: bool = False) -> None:
+    def record_report(self, report: AgentReport, autostop_due: bool = False) -> bool:
+        """True if a command is changing the cluster, and so is asking its provider already."""
         with self._fenced() as (session, cluster):
             before, cluster.agent = cluster.agent, report
             clusters.restate(session, cluster)
@@ -103,6 +104,7 @@ class Ledger:
             # After filing: the API, too, takes the lane's lock before any command's row.
             if before is None or (before.fault, before.silent_nodes) != (report.fault, report.silent_nodes):
                 commands.wake_for_cluster(session, cluster.id)
+            return cluster.activity is not None
 
     def ask_for_tokens(self) -> None:
         """At most once a minute, since a tenant controls what their agent reports."""

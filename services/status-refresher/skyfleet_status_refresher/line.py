@@ -149,11 +149,11 @@ class Line:
             fault = f"its agent speaks protocol {report.protocol_version}, and this server {PROTOCOL_VERSION}"
         idle_since = moment(report.idle_since) if report.HasField("idle_since") else None
         seen = AgentReport(fault=fault, silent_nodes=tuple(report.silent_nodes), idle_since=idle_since)
-        await asyncio.to_thread(self._ledger.record_report, seen, report.autostop_due)
+        is_changing = await asyncio.to_thread(self._ledger.record_report, seen, report.autostop_due)
         if report.renewal_round not in (0, self._renewal_round):
             await asyncio.to_thread(self._ledger.ask_for_tokens)
         self._renewal_round = report.renewal_round
-        if report.silent_nodes:
+        if report.silent_nodes and not is_changing:
             self._lookout.ask(briefing.scope, briefing.head.attempt_id)
         if is_outdated(report.build) and not (self._upgrading and not self._upgrading.done()):
             self._upgrading = asyncio.create_task(self._upgrade(briefing))

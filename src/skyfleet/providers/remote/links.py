@@ -3,22 +3,22 @@
 import asyncio
 import contextlib
 import functools
-import shlex
 import threading
 import time
-from collections.abc import AsyncIterator, Coroutine, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from typing import Any, TypeVar
 from uuid import UUID
 
 import asyncssh
 import tenacity
 
+from skyfleet.bundle.bundles import current_build
 from skyfleet.lifecycle.reports import as_text
 from skyfleet.providers.errors import UnreachableError
 from skyfleet.providers.records import Records
 from skyfleet.providers.remote.dialling import LoginRefusedError, dial
 from skyfleet.providers.remote.logins import Login
+from skyfleet.providers.remote.sessions import Answer, Payload, Ran, Session
 
 # sshd allows ten on a connection. Forwards do not count.
 SESSIONS_AT_ONCE = 8
@@ -28,25 +28,11 @@ REDIAL_SECONDS, REDIAL_AFTER_REFUSAL_SECONDS = 1, 60
 SHORT_WAIT_SECONDS = 1
 TIDYING_INTERVAL = 64
 COMMAND_SECONDS = 60
-MAX_OUTPUT_BYTES = 64 * 2**20
-
-# The account's shell may be csh or fish, and sees only this. The script and its arguments come on standard
-# input, where `ps` does not show them.
-_COMMAND = """bash -c 'IFS= read -r -d "" script; eval "$script"'"""
-# Whatever a start-up file prints comes before it.
-_MARK = b"\0skyfleet\0"
 
 Value = TypeVar("Value")
 
 _links: dict[tuple[UUID, Login], "Link"] = {}
 _starting = threading.Lock()
-
-
-@dataclass(frozen=True)
-class Ran:
-    code: int
-    output: bytes
-    complaint: str
 
 
 class Link:
@@ -55,6 +41,8 @@ class Link:
         self.installing = asyncio.Lock()
         self._login, self._records = login, records
         self._sessions = asyncio.Semaphore(SESSIONS_AT_ONCE)
+        # One at most.
+        self._kept: dict[object, Session] = {}
         self._holder: asyncio.Task[None] | None = None
         self._open: asyncssh.SSHClientConnection | None = None
         self._dialled = asyncio.Event()
@@ -88,14 +76,51 @@ class Link:
             self._used_at = time.monotonic()
 
     async def run(
-        self,
-        script: str,
-        arguments: Sequence[str],
-        payload: Iterable[bytes | memoryview] = (),
-        seconds: float = COMMAND_SECONDS,
+        self, script: str, arguments: Sequence[str], payload: Payload = (), seconds: float = COMMAND_SECONDS
     ) -> Ran:
         """The script must be safe to repeat: a kept connection may turn out to have ended."""
-        header = f"set -- {shlex.join(arguments)}\nprintf '\\0skyfleet\\0'\n{script}\0".encode()
+
+        async def run_once(connection: asyncssh.SSHClientConnection) -> Ran:
+            with contextlib.closing(await self._start(connection, script, arguments)) as session:
+                return await session.finish(payload)
+
+        return await self._persistently(run_once, seconds)
+
+    async def ask(
+        self, script: str, arguments: Sequence[str], request: bytes, known_as: object
+    ) -> Answer | Ran:
+        """The same for a program of the runtime. One of this build is kept for the next request."""
+
+        async def ask_in(session: Session) -> Answer | Ran:
+            with contextlib.ExitStack() as ending:
+                ending.callback(session.close)
+                outcome = await session.ask(request)
+                if isinstance(outcome, Answer) and outcome.build == current_build() and not self._kept:
+                    self._kept[known_as] = session
+                    ending.pop_all()
+                return outcome
+
+        async def ask_once(connection: asyncssh.SSHClientConnection) -> Answer | Ran:
+            if (kept := self._kept.pop(known_as, None)) and isinstance(outcome := await ask_in(kept), Answer):
+                return outcome
+            return await ask_in(await self._start(connection, script, arguments))
+
+        return await self._persistently(ask_once, COMMAND_SECONDS)
+
+    async def _start(
+        self, connection: asyncssh.SSHClientConnection, script: str, arguments: Sequence[str]
+    ) -> Session:
+        if self._kept:  # some sites allow one session
+            await self._kept.popitem()[1].leave()
+        return await Session.start(connection, self._login, script, arguments)
+
+    async def _persistently(
+        self, work: Callable[[asyncssh.SSHClientConnection], Awaitable[Value]], seconds: float
+    ) -> Value:
+        async def try_once() -> Value:
+            async with self.use() as connection, self._sessions, asyncio.timeout(seconds):
+                return await work(connection)
+
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type((asyncssh.Error, ConnectionError)),
             wait=tenacity.wait_random_exponential(0.1),
@@ -103,30 +128,11 @@ class Link:
             reraise=True,
         )
         try:
-            return await retrying(self._run_once, [header, *payload], seconds)
+            return await retrying(try_once)
         except TimeoutError:
             raise UnreachableError(f"{self.name} did not finish a command in {seconds:g} s") from None
         except (asyncssh.Error, ConnectionError) as error:
             raise UnreachableError(f"{self.name} does not run commands: {error}") from None
-
-    async def _run_once(self, parts: Sequence[bytes | memoryview], seconds: float) -> Ran:
-        process: asyncssh.SSHClientProcess[bytes]
-        async with self.use() as connection, self._sessions, asyncio.timeout(seconds):
-            process = await connection.create_process(_COMMAND, encoding=None, request_pty=False)
-            with contextlib.closing(process):
-                _, output, errors = await asyncio.gather(
-                    _send(process.stdin, parts), _read(process.stdout), _read(process.stderr)
-                )
-                await process.wait_closed()
-        if process.returncode is None:
-            raise ConnectionError("the connection broke")
-        before, mark, output = output.partition(_MARK)
-        complaint = as_text(
-            (errors or before * (not mark)).decode(errors="replace").strip().rpartition("\n")[2]
-        )
-        if not mark:
-            raise UnreachableError(f"{self.name} does not run bash for {self._login.user}: {complaint}")
-        return Ran(process.returncode, output, complaint)
 
     async def _connection(self) -> asyncssh.SSHClientConnection:
         if self._open and self._open.is_closed() and self._holder:
@@ -156,6 +162,7 @@ class Link:
             self._failure, self._redial_at = as_text(str(error)), time.monotonic() + pause
         finally:
             self._open = None
+            self._kept.clear()
             self._dialled.set()
 
 
@@ -182,20 +189,3 @@ def _started_loop() -> asyncio.AbstractEventLoop:
     started = asyncio.new_event_loop()
     threading.Thread(target=started.run_forever, name="ssh", daemon=True).start()
     return started
-
-
-async def _send(writer: asyncssh.SSHWriter[bytes], parts: Iterable[bytes | memoryview]) -> None:
-    with contextlib.suppress(BrokenPipeError):  # then its exit status says why
-        for part in parts:
-            writer.write(bytes(part))
-            await writer.drain()
-        writer.write_eof()
-
-
-async def _read(reader: asyncssh.SSHReader[bytes]) -> bytes:
-    """Bounded, since whoever has the account controls what it prints."""
-    try:
-        await reader.readexactly(MAX_OUTPUT_BYTES)
-    except asyncio.IncompleteReadError as ended:
-        return ended.partial
-    raise UnreachableError(f"a command printed more than {MAX_OUTPUT_BYTES >> 20} MiB")

@@ -11,7 +11,8 @@ from skyfleet.bundle.bundles import HOST_SCRIPT, Bundles, current_build, top_lay
 from skyfleet.errors import SkyfleetError
 from skyfleet.lifecycle.reports import as_text
 from skyfleet.providers.errors import UnreachableError
-from skyfleet.providers.remote.links import Link, Ran
+from skyfleet.providers.remote.links import Link
+from skyfleet.providers.remote.sessions import Answer, Ran
 
 ABSENT = 75
 SENDING_SECONDS = 900
@@ -32,22 +33,24 @@ class RemoteRuntime:
     async def call(self, program: str, request: Message, shape: type[View], *, any_build: bool) -> View:
         """With `any_build`, a disk that is too full for a new runtime can still be looked at and cleared."""
         module, payload = f"skyfleet_agent.host.{program}", request.SerializeToString()
-        ran = await self._run("call-any" if any_build else "call", module, payload)
-        if ran.code == ABSENT:
-            await self.provide(as_text(ran.output.decode(errors="replace"), 40))
-            ran = await self._run("call", module, payload)
+        outcome = await self._ask("call-any" if any_build else "call", module, payload)
+        if isinstance(outcome, Ran) and outcome.code == ABSENT:
+            await self.provide(as_text(outcome.output.decode(errors="replace"), 40))
+            outcome = await self._ask("call", module, payload)
+        if isinstance(outcome, Ran):
+            raise self._failure(outcome, "run the node runtime")
         try:
-            return shape.FromString(self._succeeded(ran, "run the node runtime").output)
+            return shape.FromString(outcome.message)
         except DecodeError:
             raise UnreachableError(f"the node runtime on {self.link.name} answers with nonsense") from None
 
     async def folder_problem(self) -> str:
-        ran = await self._run("has", "any")
+        ran = await self._has("any")
         return ran.complaint if ran.code != ABSENT else ""
 
     async def provide(self, architecture: str) -> None:
         async with self.link.installing:
-            if (await self._run("has", architecture)).code != ABSENT:
+            if (await self._has(architecture)).code != ABSENT:
                 return
             try:
                 path = await asyncio.to_thread(self.bundles.base, architecture)
@@ -58,14 +61,18 @@ class RemoteRuntime:
             parts = [base[start : start + PART_BYTES] for start in range(0, len(base), PART_BYTES)]
             arguments = [self.folder, current_build(), "install", architecture]
             sent = await self.link.run(HOST_SCRIPT, arguments, [*parts, top_layer(None)], SENDING_SECONDS)
-            self._succeeded(sent, "take the node runtime")
+            if sent.code:
+                raise self._failure(sent, "take the node runtime")
 
-    async def _run(self, action: str, subject: str, payload: bytes = b"") -> Ran:
-        arguments = [self.folder, current_build(), action, subject]
-        return await self.link.run(self.prelude + HOST_SCRIPT, arguments, [payload])
+    async def _has(self, architecture: str) -> Ran:
+        arguments = [self.folder, current_build(), "has", architecture]
+        return await self.link.run(self.prelude + HOST_SCRIPT, arguments)
 
-    def _succeeded(self, ran: Ran, what: str) -> Ran:
-        if ran.code:
-            why = ran.complaint or f"exit status {ran.code}"
-            raise UnreachableError(f"{self.link.name} cannot {what}: {why}")
-        return ran
+    async def _ask(self, action: str, module: str, request: bytes) -> Answer | Ran:
+        arguments = [self.folder, current_build(), action, module]
+        return await self.link.ask(self.prelude + HOST_SCRIPT, arguments, request, (self.folder, module))
+
+    def _failure(self, ran: Ran, what: str) -> UnreachableError:
+        return UnreachableError(
+            f"{self.link.name} cannot {what}: {ran.complaint or f'exit status {ran.code}'}"
+        )
