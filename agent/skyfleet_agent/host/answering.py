@@ -18,7 +18,8 @@ COUNTING_SECONDS = 3600
 
 
 def serve(answer: Callable[[bytes], bytes]) -> None:
-    requests, answers = sys.stdin.buffer, sys.stdout.buffer
+    requests, answers = os.fdopen(os.dup(0), "rb"), sys.stdout.buffer
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # or a child that reads its input would take a request
     code = [file for module in list(sys.modules.values()) if (file := getattr(module, "__file__", None))]
     code = list(filter(os.path.exists, code))  # not those that are frozen or zipped
     size = requests.read(SIZE_BYTES)

@@ -5,6 +5,7 @@ restart. `python -m skyfleet_agent.host.node FOLDER` starts a node, as a rented 
 """
 
 import contextlib
+import errno
 import fcntl
 import os
 import shlex
@@ -74,13 +75,10 @@ class PoolNode:
             fcntl.flock(lock, fcntl.LOCK_EX)
             places.publish(self.mailbox.with_suffix(".status"), status.SerializeToString())
             # A fork, since this process has imported all that a warden needs.
-            if (warden_id := os.fork()) == 0:
-                self._become_warden(lock.fileno(), log.fileno())
-            try:
-                lock.write(b"%d" % warden_id)
-            except OSError:
-                os.kill(warden_id, signal.SIGKILL)
-                raise
+            if (parent_id := os.fork()) == 0:
+                self._fork_warden(lock.fileno(), log.fileno())
+            if failure := os.waitstatus_to_exitcode(os.waitpid(parent_id, 0)[1]):
+                raise OSError(failure, os.strerror(failure))
 
     def status(self) -> NodeStatus:
         """Call it under the host's lock: it ends what a warden that died has left on the node's GPUs."""
@@ -110,6 +108,21 @@ class PoolNode:
             self._container.remove()
         for folder in (self._box, self._folder):
             places.discard(folder)
+
+    def _fork_warden(self, lock: int, log: int) -> NoReturn:
+        """Orphans it, for init to collect. The exit status is an errno."""
+        failure, warden_id = errno.EIO, 0
+        try:
+            if (warden_id := os.fork()) == 0:
+                self._become_warden(lock, log)
+            os.write(lock, b"%d" % warden_id)
+            failure = 0
+        except OSError as error:
+            failure = error.errno or failure
+            if warden_id:
+                os.kill(warden_id, signal.SIGKILL)
+        finally:
+            os._exit(failure)
 
     def _become_warden(self, lock: int, log: int) -> NoReturn:
         try:
