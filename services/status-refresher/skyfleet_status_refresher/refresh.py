@@ -22,12 +22,12 @@ from skyfleet_status_refresher import orphans
 from skyfleet_status_refresher.survey import survey
 
 PROBE_SECONDS = 2
-SCOPES_AT_ONCE = 16
+SCOPES_AT_ONCE = PROBES_AT_ONCE = 16
 
 log = structlog.get_logger()
 
 # For all refreshes together, or their probes would time out behind one another and drop sound lines.
-_probers = ThreadPoolExecutor(16)
+_probers = ThreadPoolExecutor(PROBES_AT_ONCE)
 
 
 def refresh(work: Work) -> Outcome:
@@ -88,7 +88,10 @@ def refresh(work: Work) -> Outcome:
 
 
 def _probe_all(runtime: Runtime, up: Sequence[Cluster]) -> list[RefreshFailure]:
-    return [failure for failure in _probers.map(functools.partial(_probe, runtime), up) if failure]
+    """In turns, so that a refresh of one cluster does not queue behind one of thousands."""
+    probe = functools.partial(_probe, runtime)
+    turns = (up[start : start + PROBES_AT_ONCE] for start in range(0, len(up), PROBES_AT_ONCE))
+    return [failure for turn in turns for failure in _probers.map(probe, turn) if failure]
 
 
 def _probe(runtime: Runtime, cluster: Cluster) -> RefreshFailure | None:
