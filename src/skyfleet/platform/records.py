@@ -8,6 +8,7 @@ from sqlalchemy import bindparam, delete, select
 from sqlalchemy.dialects.postgresql import insert
 
 from skyfleet.platform.runtime import Runtime
+from skyfleet.store import accounts
 from skyfleet.store.tables import Account, ProviderRecord
 
 _UNDER = select(ProviderRecord.key, ProviderRecord.sealed_value).where(
@@ -41,6 +42,7 @@ class AccountRecords:
             .returning(ProviderRecord.sealed_value)
         )
         with self._runtime.transaction() as session:
+            accounts.hold(session, self.account_id)
             return self._runtime.sealer.open(session.execute(statement).scalar_one())
 
     def change(self, key: str, change: Callable[[Any], Any]) -> Any:

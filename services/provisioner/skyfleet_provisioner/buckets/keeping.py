@@ -10,14 +10,15 @@ from typing import IO
 
 from skyfleet.blobs import upload_key
 from skyfleet.errors import ConflictError, InvalidError
+from skyfleet.platform.accounts import accounts_in
 from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.workflow import Again, Outcome, Work
 from skyfleet.providers.errors import DeniedError
 from skyfleet.schemas.requests import JobsLaunchRequest, LaunchRequest, RequestKind
 from skyfleet.schemas.storage import BucketMount, Content
-from skyfleet.store import stored
+from skyfleet.store import accounts, stored
 from skyfleet.store.tables import Owned, Stored
-from skyfleet.task.buckets import BucketUrl
+from skyfleet.task.buckets import S3, BucketUrl
 from skyfleet_proto.conventions import BUCKET_MARKER
 from skyfleet_provisioner.buckets.access import Access
 from skyfleet_provisioner.buckets.rclone import Bucket
@@ -87,8 +88,11 @@ def _ensure(work: Work, mount: BucketMount) -> bool:
     if source or (row and row.is_ready and command.managed_job_id):
         return False
     url = url or Access(work.runtime, command.workspace_id).url_of(name, storage.store)
+    aws = accounts_in(work.runtime, command.workspace_id).get("aws") if url.store == S3 else None
     names = (bucket := _bucket(work.runtime, command, url)).top_names()
     with work.transaction() as transaction:
+        if aws:
+            accounts.hold(transaction.session, aws.id)
         columns = {"url": str(url), "is_ours": False, "is_ready": True, "persistent": storage.persistent}
         row = stored.add(transaction.session, command.tenancy, stored.BUCKET, name, **columns)
         stored.use(transaction.session, row, command)
