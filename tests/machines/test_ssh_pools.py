@@ -121,6 +121,15 @@ def test_what_cannot_run_is_refused_with_the_reason(fleet, pool, name, flags, co
     assert complaint in fleet.cli("launch", "-y", "-c", name, "--infra", pool, *flags, "true", expect=1).err
 
 
+def test_the_admin_s_pricing_is_what_a_cluster_costs(fleet, pool, name, configure):
+    configure(ssh={"pricing": {"accelerators": {"H100": 1800}}})
+    fleet.cli("launch", "-y", "-c", name, "--infra", pool, "--gpus", "H100:2", "sleep 1")
+    fleet.cli("down", "-y", name)
+
+    [row] = [row for row in fleet.cli.json("cost-report") if row["name"] == name]
+    assert 1 < row["total_cost"] == pytest.approx(row["node_hours"] * 3600, rel=0.01)
+
+
 def test_a_stopped_cluster_keeps_its_files_and_lends_its_gpus(fleet, pool, name, tmp_path):
     (tmp_path / "data").write_text("mounted")
     (tmp_path / "task.yaml").write_text(f"file_mounts: {{/data/file: {tmp_path}/data}}\nrun: cp /data/file ~")

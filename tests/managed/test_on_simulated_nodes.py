@@ -1,6 +1,7 @@
 """Admission, recovery and clean-up on the real services, with a provider that can be made to refuse."""
 
 import contextlib
+import re
 import signal
 import socket
 import time
@@ -93,6 +94,10 @@ def test_ten_of_thirty_are_preempted_and_each_is_recorded_and_recovered(fleet, j
         assert lost.cost == pytest.approx((lost.released_at - lost.placed_at).total_seconds() / 1000)
         assert any(event.startswith("Lost a node: ") for event in jobs.events(job_id))
         assert jobs.output(job_id, 0).startswith("step")
+    shown = fleet.cli("jobs", "logs", "--controller", "--no-follow", recovered[0], expect=101).out
+    assert re.search(
+        r"Lost a node: .*\n.*ATTEMPT.*\n.* 1 +simulated/north .* lost .*\n.* 2 ", shown, re.DOTALL
+    )
 
 
 @pytest.mark.parametrize(("strategy", "then"), [("FAILOVER", "north"), ("EAGER_NEXT_REGION", "south")])
