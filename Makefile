@@ -8,7 +8,7 @@ KUBE_BED := tests/beds/kube-bed
 LAB_BED := tests/beds/lab-bed
 
 .PHONY: install engines demo test test-infra test-installed test-machines test-kubernetes test-scale test-live
-.PHONY: lint proto schema runtime-lock bench bench-scale bench-endurance bench-kubernetes
+.PHONY: lint proto schema api-surface runtime-lock bench bench-scale bench-endurance bench-kubernetes
 
 install: $(UV)
 	$(UV) sync --locked --quiet
@@ -70,6 +70,9 @@ proto:
 
 schema:
 	$(BIN)/skyfleet validate --schema > docs/task.schema.json
+
+api-surface:
+	$(BIN)/python -m tests.beds.api_surface
 
 runtime-lock: install
 	$(BIN)/python -m skyfleet.bundle.lock > lock.json && mv lock.json src/skyfleet/bundle/

@@ -19,6 +19,7 @@ from skyfleet_agent.files import Files, MountError
 from skyfleet_agent.hooks import Hooks
 from skyfleet_agent.idleness import Idleness
 from skyfleet_agent.layout import Layout
+from skyfleet_agent.metrics import History
 from skyfleet_agent.peers import Peers
 from skyfleet_agent.queue import JobIdTakenError, JobQueue
 from skyfleet_agent.runs import Runs
@@ -60,6 +61,7 @@ class AgentService(AgentServicer):
         self._attaching = Attaching(config.node, self._buckets, self._files, self._peers)
         self._queue = JobQueue(layout, self._state, self._runs, self._peers, self._changes)
         self._idleness = Idleness(config, self._state, self._queue, self._changes)
+        self._metrics = History(config, self._peers)
         self._power_off = asyncio.Event()
         self._preempted = asyncio.Event()
         if config.HasField("first_autostop") and not self._state.fact("boot_id"):
@@ -82,6 +84,7 @@ class AgentService(AgentServicer):
                 group.create_task(self._power_off_when_preempted()),
                 group.create_task(self._buckets.keep(self._changes.announce)),
                 group.create_task(self._heed_spot_notice()),
+                group.create_task(self._metrics.sample_forever()),
             ]
             await self._power_off.wait()
             for task in tasks:
@@ -198,6 +201,10 @@ class AgentService(AgentServicer):
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, message)
         self._idleness.touch()
         return pb.Empty()
+
+    async def Metrics(self, request: pb.MetricsRequest, context: Context) -> pb.MetricsReply:
+        await self._admit(context, CONTROL_IDENTITY, PEER_IDENTITY)
+        return await self._metrics.gather(request)
 
     async def Tunnel(
         self, request_iterator: AsyncIterator[pb.TunnelFrame], context: Context

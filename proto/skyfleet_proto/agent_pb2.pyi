@@ -85,6 +85,7 @@ class AgentConfig(_message.Message):
     SSH_HOST_KEY_FIELD_NUMBER: _builtins.int
     EC2_METADATA_URL_FIELD_NUMBER: _builtins.int
     FIRST_AUTOSTOP_FIELD_NUMBER: _builtins.int
+    METRICS_SECONDS_FIELD_NUMBER: _builtins.int
     server_name: _builtins.str
     authority_pem: _builtins.bytes
     certificate_pem: _builtins.bytes
@@ -109,6 +110,8 @@ class AgentConfig(_message.Message):
     ssh_host_key: _builtins.bytes
     ec2_metadata_url: _builtins.str
     """On an EC2 spot machine: where its metadata service is, which gives notice of a preemption."""
+    metrics_seconds: _builtins.float
+    """Between samples of the node's use."""
     @_builtins.property
     def first_autostop(self) -> Global___AutostopRequest:
         """Until the head is told another, for a launch that the control plane never finishes."""
@@ -132,10 +135,11 @@ class AgentConfig(_message.Message):
         ssh_host_key: _builtins.bytes = ...,
         ec2_metadata_url: _builtins.str = ...,
         first_autostop: Global___AutostopRequest | None = ...,
+        metrics_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["first_autostop", b"first_autostop"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["authority_pem", b"authority_pem", "autostop_patience_seconds", b"autostop_patience_seconds", "boot_id", b"boot_id", "certificate_pem", b"certificate_pem", "ec2_metadata_url", b"ec2_metadata_url", "first_autostop", b"first_autostop", "home", b"home", "ip", b"ip", "is_container", b"is_container", "key_pem", b"key_pem", "node", b"node", "port", b"port", "private_root", b"private_root", "server_name", b"server_name", "ssh_host_key", b"ssh_host_key", "unacknowledged_grace_seconds", b"unacknowledged_grace_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["authority_pem", b"authority_pem", "autostop_patience_seconds", b"autostop_patience_seconds", "boot_id", b"boot_id", "certificate_pem", b"certificate_pem", "ec2_metadata_url", b"ec2_metadata_url", "first_autostop", b"first_autostop", "home", b"home", "ip", b"ip", "is_container", b"is_container", "key_pem", b"key_pem", "metrics_seconds", b"metrics_seconds", "node", b"node", "port", b"port", "private_root", b"private_root", "server_name", b"server_name", "ssh_host_key", b"ssh_host_key", "unacknowledged_grace_seconds", b"unacknowledged_grace_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -269,6 +273,137 @@ class AutostopRequest(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__idle_seconds) -> _WhichOneofReturnType__idle_seconds | None: ...
 
 Global___AutostopRequest: _TypeAlias = AutostopRequest  # noqa: Y015
+
+@_typing.final
+class MetricsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SECONDS_FIELD_NUMBER: _builtins.int
+    POINTS_FIELD_NUMBER: _builtins.int
+    GPUS_FIELD_NUMBER: _builtins.int
+    seconds: _builtins.float
+    """The last so many, as at most `points` means."""
+    points: _builtins.int
+    @_builtins.property
+    def gpus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """From the head to a worker: those that are the worker's, as in its Member."""
+
+    def __init__(
+        self,
+        *,
+        seconds: _builtins.float = ...,
+        points: _builtins.int = ...,
+        gpus: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["gpus", b"gpus", "points", b"points", "seconds", b"seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MetricsRequest: _TypeAlias = MetricsRequest  # noqa: Y015
+
+@_typing.final
+class GpuReading(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INDEX_FIELD_NUMBER: _builtins.int
+    PERCENT_FIELD_NUMBER: _builtins.int
+    MEMORY_GB_FIELD_NUMBER: _builtins.int
+    index: _builtins.int
+    percent: _builtins.float
+    memory_gb: _builtins.float
+    def __init__(
+        self,
+        *,
+        index: _builtins.int = ...,
+        percent: _builtins.float = ...,
+        memory_gb: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["index", b"index", "memory_gb", b"memory_gb", "percent", b"percent"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GpuReading: _TypeAlias = GpuReading  # noqa: Y015
+
+@_typing.final
+class Reading(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AT_FIELD_NUMBER: _builtins.int
+    CPUS_FIELD_NUMBER: _builtins.int
+    MEMORY_GB_FIELD_NUMBER: _builtins.int
+    GPUS_FIELD_NUMBER: _builtins.int
+    at: _builtins.float
+    """Unix time."""
+    cpus: _builtins.float
+    memory_gb: _builtins.float
+    @_builtins.property
+    def gpus(self) -> _containers.RepeatedCompositeFieldContainer[Global___GpuReading]: ...
+    def __init__(
+        self,
+        *,
+        at: _builtins.float = ...,
+        cpus: _builtins.float = ...,
+        memory_gb: _builtins.float = ...,
+        gpus: _abc.Iterable[Global___GpuReading] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "cpus", b"cpus", "gpus", b"gpus", "memory_gb", b"memory_gb"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Reading: _TypeAlias = Reading  # noqa: Y015
+
+@_typing.final
+class NodeMetrics(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_FIELD_NUMBER: _builtins.int
+    READINGS_FIELD_NUMBER: _builtins.int
+    SAMPLED_SECONDS_FIELD_NUMBER: _builtins.int
+    node: _builtins.int
+    sampled_seconds: _builtins.float
+    """How long this agent has been taking samples."""
+    @_builtins.property
+    def readings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Reading]: ...
+    def __init__(
+        self,
+        *,
+        node: _builtins.int = ...,
+        readings: _abc.Iterable[Global___Reading] | None = ...,
+        sampled_seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["node", b"node", "readings", b"readings", "sampled_seconds", b"sampled_seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NodeMetrics: _TypeAlias = NodeMetrics  # noqa: Y015
+
+@_typing.final
+class MetricsReply(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___NodeMetrics]: ...
+    def __init__(
+        self,
+        *,
+        nodes: _abc.Iterable[Global___NodeMetrics] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["nodes", b"nodes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MetricsReply: _TypeAlias = MetricsReply  # noqa: Y015
 
 @_typing.final
 class Hook(_message.Message):

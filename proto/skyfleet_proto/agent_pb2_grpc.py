@@ -98,6 +98,11 @@ class AgentStub:
                 request_serializer=skyfleet__proto_dot_agent__pb2.PeerAddresses.SerializeToString,
                 response_deserializer=skyfleet__proto_dot_agent__pb2.Empty.FromString,
                 _registered_method=True)
+        self.Metrics = channel.unary_unary(
+                '/skyfleet.agent.v1.Agent/Metrics',
+                request_serializer=skyfleet__proto_dot_agent__pb2.MetricsRequest.SerializeToString,
+                response_deserializer=skyfleet__proto_dot_agent__pb2.MetricsReply.FromString,
+                _registered_method=True)
         self.Tunnel = channel.stream_stream(
                 '/skyfleet.agent.v1.Agent/Tunnel',
                 request_serializer=skyfleet__proto_dot_agent__pb2.TunnelFrame.SerializeToString,
@@ -217,6 +222,13 @@ class AgentServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Metrics(self, request, context):
+        """What this node and those it leads have used. One that does not answer is left out.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Tunnel(self, request_iterator, context):
         """A byte stream to a port. The first frame names it; the first reply, empty, means connected.
         """
@@ -314,6 +326,11 @@ def add_AgentServicer_to_server(servicer, server):
                     servicer.SetPeers,
                     request_deserializer=skyfleet__proto_dot_agent__pb2.PeerAddresses.FromString,
                     response_serializer=skyfleet__proto_dot_agent__pb2.Empty.SerializeToString,
+            ),
+            'Metrics': grpc.unary_unary_rpc_method_handler(
+                    servicer.Metrics,
+                    request_deserializer=skyfleet__proto_dot_agent__pb2.MetricsRequest.FromString,
+                    response_serializer=skyfleet__proto_dot_agent__pb2.MetricsReply.SerializeToString,
             ),
             'Tunnel': grpc.stream_stream_rpc_method_handler(
                     servicer.Tunnel,
@@ -669,6 +686,33 @@ class Agent:
             '/skyfleet.agent.v1.Agent/SetPeers',
             skyfleet__proto_dot_agent__pb2.PeerAddresses.SerializeToString,
             skyfleet__proto_dot_agent__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Metrics(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skyfleet.agent.v1.Agent/Metrics',
+            skyfleet__proto_dot_agent__pb2.MetricsRequest.SerializeToString,
+            skyfleet__proto_dot_agent__pb2.MetricsReply.FromString,
             options,
             channel_credentials,
             insecure,

@@ -65,6 +65,8 @@ class AgentStub:
     """Replaces the hooks of this node and those it leads."""
     SetPeers: _grpc.UnaryUnaryMultiCallable[_agent_pb2.PeerAddresses, _agent_pb2.Empty]
     """Makes these names resolve for jobs, on this node and those it leads."""
+    Metrics: _grpc.UnaryUnaryMultiCallable[_agent_pb2.MetricsRequest, _agent_pb2.MetricsReply]
+    """What this node and those it leads have used. One that does not answer is left out."""
     Tunnel: _grpc.StreamStreamMultiCallable[_agent_pb2.TunnelFrame, _agent_pb2.TunnelFrame]
     """A byte stream to a port. The first frame names it; the first reply, empty, means connected."""
     Attend: _grpc.UnaryStreamMultiCallable[_agent_pb2.Empty, _agent_pb2.Empty]
@@ -114,6 +116,8 @@ class AgentAsyncStub(AgentStub):
     """Replaces the hooks of this node and those it leads."""
     SetPeers: _aio.UnaryUnaryMultiCallable[_agent_pb2.PeerAddresses, _agent_pb2.Empty]  # type: ignore[assignment]
     """Makes these names resolve for jobs, on this node and those it leads."""
+    Metrics: _aio.UnaryUnaryMultiCallable[_agent_pb2.MetricsRequest, _agent_pb2.MetricsReply]  # type: ignore[assignment]
+    """What this node and those it leads have used. One that does not answer is left out."""
     Tunnel: _aio.StreamStreamMultiCallable[_agent_pb2.TunnelFrame, _agent_pb2.TunnelFrame]  # type: ignore[assignment]
     """A byte stream to a port. The first frame names it; the first reply, empty, means connected."""
     Attend: _aio.UnaryStreamMultiCallable[_agent_pb2.Empty, _agent_pb2.Empty]  # type: ignore[assignment]
@@ -232,6 +236,14 @@ class AgentServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_agent_pb2.Empty, _abc.Awaitable[_agent_pb2.Empty]]:
         """Makes these names resolve for jobs, on this node and those it leads."""
+
+    @_abc_1.abstractmethod
+    def Metrics(
+        self,
+        request: _agent_pb2.MetricsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_pb2.MetricsReply, _abc.Awaitable[_agent_pb2.MetricsReply]]:
+        """What this node and those it leads have used. One that does not answer is left out."""
 
     @_abc_1.abstractmethod
     def Tunnel(

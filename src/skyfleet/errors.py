@@ -21,11 +21,15 @@ class TooLargeError(SkyfleetError):
     pass
 
 
+class ForbiddenError(SkyfleetError):
+    """The caller's role, or a rule of the admin's, does not allow it."""
+
+
 class TransientError(SkyfleetError):
     """The same call may work later."""
 
 
-# From here on the names are SkyPilot's, since scripts catch them.
+# From here on, but for the last, the names are SkyPilot's, since scripts catch them.
 
 
 class ClusterDoesNotExist(NotFoundError, ValueError):
@@ -46,6 +50,14 @@ class ResourcesUnavailableError(SkyfleetError):
 
 class RequestCancelled(SkyfleetError):
     pass
+
+
+class UserRequestRejectedByPolicy(ForbiddenError):
+    pass
+
+
+class OverQuotaError(ResourcesUnavailableError, ForbiddenError):
+    """Of a workspace or a user here, and not of a cloud's account."""
 
 
 def kind_of(error: Exception) -> str:

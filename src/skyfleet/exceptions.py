@@ -4,14 +4,17 @@ from skyfleet.errors import (
     ClusterDoesNotExist,
     ClusterNotUpError,
     ConflictError,
+    ForbiddenError,
     InvalidError,
     NotFoundError,
+    OverQuotaError,
     RequestCancelled,
     ResourcesMismatchError,
     ResourcesUnavailableError,
     SkyfleetError,
     TooLargeError,
     TransientError,
+    UserRequestRejectedByPolicy,
 )
 from skyfleet.task.problems import TaskError
 
@@ -19,8 +22,10 @@ __all__ = [
     "ClusterDoesNotExist",
     "ClusterNotUpError",
     "ConflictError",
+    "ForbiddenError",
     "InvalidError",
     "NotFoundError",
+    "OverQuotaError",
     "RequestCancelled",
     "ResourcesMismatchError",
     "ResourcesUnavailableError",
@@ -28,4 +33,5 @@ __all__ = [
     "TaskError",
     "TooLargeError",
     "TransientError",
+    "UserRequestRejectedByPolicy",
 ]

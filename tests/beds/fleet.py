@@ -4,6 +4,7 @@ import contextlib
 import os
 import secrets
 import signal
+import socket
 import subprocess
 import uuid
 
@@ -27,8 +28,12 @@ from tests.beds.waiting import eventually
 
 SERVICES = ("api", "jobs-controller", "provisioner", "status-refresher")
 
-# No GPU is at hand, so this answers the provider's one query as the driver's tool does.
+# No GPU is at hand, so this answers two queries as the driver's tool does. A file beside it says how busy.
 NVIDIA_SMI = """#!/bin/sh
+if [ "$1" = "--query-gpu=index,uuid,utilization.gpu,memory.used" ]; then
+    for index in 0 1 2 3 4; do echo "$index, GPU-$index, $(cat "$0.percent" || echo 0), 2048"; done
+    exit
+fi
 [ "$*" = "--query-gpu=index,name,memory.total --format=csv,noheader,nounits" ] || exit 2
 for index in 0 1 2 3; do echo "$index, NVIDIA H100 80GB HBM3, 81559"; done
 echo "4, Tesla T4, 15360"
@@ -53,20 +58,24 @@ class Fleet:
             "api_port": free_port(),
             "survey_seconds": 0.5,
             "retry_until_up_seconds": 0.5,
+            "requests_per_second": 10_000,
             **settings,
         }
+        self.endpoint = f"http://127.0.0.1:{self.settings['api_port']}"
         self.environment = clean_environment() | {
             f"SKYFLEET_{name.upper()}": str(value) for name, value in self.settings.items()
         }
         self.environment["PATH"] = f"{folder / 'bin'}:{os.environ['PATH']}"
-        self.endpoint = f"http://127.0.0.1:{self.settings['api_port']}"
         self.runtime = Runtime(Settings(**self.settings))
         self.enrol("alice", "default", self.token)
         self.cli = self.cli_for(self.token)
         self.client = Client(Server(self.endpoint, self.token, is_standalone=True))
         self.http = self.http_for(self.token)
 
-    def enrol(self, user, workspace, token, local=True, providers=(), kubeconfig=None, flags=()):
+    def enrol(
+        self, user, workspace, token, local=True, providers=(), kubeconfig=None, flags=(), role="admin"
+    ):
+        """Alice is the server's admin."""
         nodes = ["--local-nodes", self.folder / "nodes"] if local else []
         init = [
             "init",
@@ -75,6 +84,7 @@ class Fleet:
             "--workspace",
             workspace,
             *nodes,
+            *["--role", role] * (user != "alice"),
             *(["--kubeconfig", kubeconfig] if kubeconfig else []),
             *(f"--enable={p}" for p in providers),
             *flags,
@@ -111,6 +121,26 @@ class Fleet:
             self.processes[name].append(process)
         if "api" in names:
             eventually(lambda: self.http.get("/healthz").is_success, ignoring=httpx.TransportError)
+
+    @contextlib.contextmanager
+    def another_api(self, **settings):
+        """A replica with settings of its own. Yields its port."""
+        port, log = settings.get("api_port") or free_port(), self.folder / "api.log"
+        own = {
+            f"SKYFLEET_{name.upper()}": str(value) for name, value in (settings | {"api_port": port}).items()
+        }
+        replica = Forked([SKYFLEET, "service", "api"], self.environment | own, log, log)
+        try:
+            eventually(lambda: not socket.create_connection(("127.0.0.1", port)).close(), ignoring=OSError)
+            yield port
+        finally:
+            replica.kill()
+            replica.wait()
+
+    def dump(self):
+        """Each table's rows, as text."""
+        tables = self.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
+        return {table: sorted(self.sql(f"SELECT t::text FROM {table} t")) for (table,) in tables}
 
     def kill(self, *names):
         for name in names:

@@ -32,6 +32,7 @@ if used > tonumber(redis.call('get', 'capacity') or used) then
     redis.call('decrby', 'used', ARGV[3])
     return 0
 end
+redis.call('zadd', 'peak', 'GT', used, 'used')
 redis.call('hset', 'machines', ARGV[1], ARGV[2])
 return redis.call('hset', 'configs', ARGV[4], ARGV[5]) + 1
 """
@@ -62,6 +63,7 @@ class Simulated:
 
     def offers(self, resources, num_nodes):
         kind = {"instance_type": resources.instance_type or "small", "cpus": 2, "memory": 8, "price": 3.6}
+        kind["accelerators"] = resources.accelerators or {}
         return [Offer(cloud="simulated", region=r, **kind) for r in REGIONS if resources.region in (None, r)]
 
     def caveats(self, resources, mount_paths):
@@ -118,7 +120,8 @@ class Simulation:
     def __init__(self, folder: Path, hosts=1, log_seconds=1):
         self._redis = Redis(folder / "redis")
         self.store = self._redis.client
-        package = folder / "site/simulated_provider-1.dist-info"
+        self.site = folder / "site"
+        package = self.site / "simulated_provider-1.dist-info"
         package.mkdir(parents=True)
         (package / "METADATA").write_text("Metadata-Version: 2.1\nName: simulated-provider\nVersion: 1\n")
         (package / "entry_points.txt").write_text(f"[skyfleet.providers]\nsimulated = {__name__}:Simulated\n")
@@ -130,7 +133,7 @@ class Simulation:
                 lambda port=port: not socket.create_connection(("127.0.0.1", port)).close(), ignoring=OSError
             )
         self.environment = {
-            "PYTHONPATH": f"{package.parent}:{REPOSITORY}",
+            "PYTHONPATH": f"{self.site}:{REPOSITORY}",
             "SIMULATED_STORE": self._redis.url,
             "SIMULATED_PORTS": " ".join(map(str, ports)),
         }

@@ -24,7 +24,7 @@ from tests.beds.waiting import eventually
 
 # A real cloud takes minutes to boot a machine.
 SECONDS = 600 if "SKYFLEET_LIVE_REGION" in os.environ else 45
-PATIENT = SimpleNamespace(autostop_patience_seconds=60, unacknowledged_grace_seconds=60)
+PATIENT = SimpleNamespace(autostop_patience_seconds=60, metrics_seconds=15, unacknowledged_grace_seconds=60)
 
 
 def order_for(provider, resources, num_nodes, settings):

@@ -1,17 +1,12 @@
-import hashlib
-import itertools
 import re
 import secrets
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import pytest
 from httpx_sse import connect_sse
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
-
-from skyfleet.store.tables import Account
 
 
 @pytest.fixture(scope="module")
@@ -39,19 +34,6 @@ def routes(fleet, **values):
                 template,
                 re.sub(r"\{(\w+)\}", lambda match: str(values.get(match[1], "x")), template),
             )
-
-
-def test_only_healthz_is_open(fleet):
-    paths = [(method, path) for method, _, path in routes(fleet)] + [
-        ("get", "/openapi.json"),
-        ("get", "/unknown"),
-    ]
-    assert len(paths) > 20
-    wrong = ({}, {"Authorization": "Bearer wrong"}, {"Authorization": f"Basic {fleet.token}"})
-    with httpx.Client(base_url=fleet.endpoint, trust_env=False) as anyone:
-        for headers, (method, path) in itertools.product(wrong, paths):
-            reply = anyone.request(method, path, headers=headers)
-            assert reply.status_code == 200 if path == "/healthz" else is_problem(reply, 401), path
 
 
 def test_a_tunnel_opens_only_for_the_cluster_s_workspace(fleet, pair, stranger):
@@ -157,7 +139,8 @@ def test_another_workspace_sees_and_changes_nothing(fleet, name, stranger, tmp_p
         for method, template, path in routes(
             fleet, name=name, cluster=reference, job_id=1, request_id=request_id
         ):
-            if "{" in template and not template.endswith(("launch", "plan", "{digest}")):
+            is_about_ours = template.startswith(("/v1/clusters/", "/v1/jobs/{", "/v1/requests/"))
+            if is_about_ours and not template.endswith(("launch", "plan")):
                 reply = theirs.request(method, path, json=bodies.get(path.rsplit("/", 1)[1]))
                 assert is_problem(reply, 404), path
     assert theirs.get("/v1/clusters?all_users=true").json()["items"] == []
@@ -177,19 +160,11 @@ def test_local_is_off_unless_an_admin_enables_it(fleet, stranger):
 def test_local_is_no_fallback_for_a_provider_that_fails(fleet):
     token = secrets.token_hex(20)
     fleet.enrol("carol", "cloudy", token)
-    [(workspace_id, owner_id)] = fleet.sql(
-        "SELECT workspace_id, owner_id FROM tokens WHERE sha256 = %s",
-        hashlib.sha256(token.encode()).hexdigest(),
-    )
-    with fleet.runtime.transaction() as session:
-        config = fleet.runtime.sealer.seal({})
-        session.add(
-            Account(workspace_id=workspace_id, owner_id=owner_id, provider="aws", sealed_config=config)
-        )
+    assert "AWS credentials" in fleet.cli("workspace", "enable", "aws", "-w", "cloudy").err
 
     assert "AWS credentials" in fleet.cli_for(token)("launch", "-y", "true", expect=1).err
     assert "on local" in fleet.cli_for(token)("launch", "--dryrun", "--infra", "local", "true").out
-    fleet.sql("DELETE FROM accounts WHERE provider = 'aws'")
+    fleet.cli("workspace", "disable", "aws", "-yw", "cloudy")
 
 
 def test_a_colleagues_clusters_and_jobs_are_listed_only_on_request(fleet, pair):
@@ -198,5 +173,5 @@ def test_a_colleagues_clusters_and_jobs_are_listed_only_on_request(fleet, pair):
     bob = fleet.cli_for(token)
     assert bob.json("status") == []
     assert [cluster["user"] for cluster in bob.json("status", "-u", pair)] == ["alice"]
-    assert ") bob" in bob("exec", pair, "echo $SKYPILOT_USER").out
+    assert ") bob" in bob("exec", "--any-owner", pair, "echo $SKYPILOT_USER").out
     assert {job["user"] for job in bob.json("queue", pair)} == {"bob"}

@@ -150,7 +150,7 @@ def test_the_environment_points_the_cli_at_a_server(fleet):
     assert (info["endpoint"], info["user"], info["workspace"]) == (fleet.endpoint, "alice", "default")
     assert fleet.cli("api", "token").out == f"{fleet.token}\n"
     assert "refused the token" in fleet.cli("status", env={"SKYFLEET_TOKEN": "wrong"}, expect=1).err
-    assert "SKYFLEET_TOKEN must" in fleet.cli("status", env={"SKYFLEET_TOKEN": ""}, expect=1).err
+    assert "or set SKYFLEET_TOKEN" in fleet.cli("status", env={"SKYFLEET_TOKEN": ""}, expect=1).err
     assert "must look like" in fleet.cli("status", env={"SKYFLEET_ENDPOINT": "localhost:1"}, expect=1).err
     nobody = {"SKYFLEET_ENDPOINT": f"http://127.0.0.1:{free_port()}"}
     assert "Cannot reach the server" in fleet.cli("status", env=nobody, expect=1).err

@@ -214,7 +214,7 @@ def test_the_sdk_runs_a_dag_and_reads_it_back(fleet, jobs, tmp_path):
 @pytest.mark.parametrize(
     ("task", "complaint"),
     [
-        ("event_callback: echo hi", "only a standalone one accepts it"),
+        ("event_callback: echo hi", "on a shared server"),
         ("resources: {gpus: A100}", "Nothing fits this task"),
         ("{name: a, depends_on: b}\n---\n{name: b, depends_on: a}", "makes a cycle: a needs b needs a"),
         ("{name: a, run: a}\n---\n{name: b, depends_on: aa}", "there is no task aa; did you mean a?"),

@@ -25,6 +25,7 @@ def test_every_row_but_the_fleets_own_has_a_workspace_and_an_owner(fleet):
     """)
     assert {table for (table,) in without} == {
         "alembic_version",
+        *("audit_records", "secrets", "tokens"),  # each may be about no workspace
         "deployment",
         "replicas",
         "users",

@@ -57,10 +57,7 @@ def test_a_secret_is_never_stored_in_clear_or_shown(fleet, name, tmp_path):
             "launch", "-yd", "-c", name, "--num-nodes", 2, "--secret-file", tmp_path / "secrets", run
         )
         reached()
-        tables = [
-            table for (table,) in fleet.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
-        ]
-        dump = str([fleet.sql(f"SELECT t::text FROM {table} t") for table in tables])
+        dump = str(fleet.dump())
     shown = launch.communicate()
     fleet.await_output(name, 1, "token ****\n****\n", "1-worker1")
     arguments = str([process.info["cmdline"] for process in psutil.process_iter(["cmdline"])])
@@ -112,6 +109,7 @@ def test_each_identity_has_only_its_own_calls(fleet, pair):
         "SetHooks",
         "SetPeers",
         "Attach",
+        "Metrics",
     }
     control = (trust.control_key.encode(), trust.control_certificate.encode())
     for calls, identity in ((CONTROL_ONLY, (node.key_pem, node.certificate_pem)), (PEER_ONLY, control)):

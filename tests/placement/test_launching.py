@@ -223,9 +223,9 @@ def test_config_layers_reach_the_provider_and_a_client_cannot_set_the_admins(fle
 
 
 def test_a_policy_or_a_workspace_that_cannot_be_honoured_stops_the_launch(fleet, clouds):
-    assert "this token works in default" in fleet.cli("launch", "-y", "-w", "research", expect=1).err
+    assert "Workspace research not found" in fleet.cli("launch", "-y", "-w", "research", expect=1).err
     clouds.config.write_text("admin_policy: company.Policy")
-    assert "admin_policy: cannot be applied yet" in fleet.cli("launch", "-y", expect=1).err
+    assert "The admin policy failed" in fleet.cli("launch", "-y", expect=1).err
 
 
 def test_replicas_and_remote_clients_share_one_download_of_a_catalog(world, clouds):

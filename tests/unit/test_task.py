@@ -81,7 +81,7 @@ def test_a_file_as_people_save_it_is_the_same_task(load, saved):
         ("run: a\nrun: b", "t.yaml:2: run: is already set on line 1"),
         ("envs:\n  A: 1\n  my-key: 2", "t.yaml:3: envs.my-key: 'my-key' is not allowed"),
         ("envs:\n  TOKEN:", "t.yaml:2: envs.TOKEN: has no value; pass --env TOKEN=VALUE"),
-        ("secrets:\n  TOKEN:", "pass --secret TOKEN=VALUE"),
+        ("secrets:\n  TOKEN:\nfile_mounts: {/d: s3://$TOKEN}", "pass --secret TOKEN=VALUE"),
         ("envs: {A: [1]}", "put it in quotes"),
         ("envs: {DAY: 2024-13-45}", "t.yaml:1: envs.DAY: YAML cannot read this value; quote it"),
         ("resources:\n\tcpus: 2", "t.yaml:2: found character '\\t'"),

@@ -9,13 +9,14 @@ from sqlalchemy.orm import Session
 
 from skyfleet.errors import ConflictError, InvalidError
 from skyfleet.platform import telemetry
-from skyfleet.schemas.pools import PoolsUpRequest
-from skyfleet.schemas.requests import ExecRequest, JobsLaunchRequest, Request, RequestKind, TaskRequest
+from skyfleet.schemas.bodies import stored_form, tasks_in
+from skyfleet.schemas.identity import Role
+from skyfleet.schemas.requests import ExecRequest, Request, RequestKind, TaskRequest
 from skyfleet.store import clusters, commands, uploads
 from skyfleet.store.tables import Command
-from skyfleet.task.model import REVEAL_SECRETS
-from skyfleet_api import views
+from skyfleet_api import guarding, views
 from skyfleet_api.access import CallerDep, RuntimeDep
+from skyfleet_api.auditing import ChangeDep
 from skyfleet_api.routes.uploads import require_within_limit
 
 _NEED_NO_CLUSTER = (RequestKind.LAUNCH, RequestKind.PLAN)
@@ -29,28 +30,26 @@ class Filing:
         self,
         runtime: RuntimeDep,
         caller: CallerDep,
+        change: ChangeDep,
         response: Response,
         idempotency_key: Annotated[
             str | None,
-            Header(min_length=1, max_length=255, description="Repeating it returns the first request."),
+            Header(pattern=r"^[^\x00]{1,255}$", description="Repeating it returns the first request."),
         ] = None,
     ) -> None:
         self._runtime = runtime
         self._caller = caller
+        self._change = change
         self._response = response
         self._key = idempotency_key
 
     def file(self, kind: RequestKind, cluster_name: str | None, body: BaseModel) -> Request:
-        content = body.model_dump(mode="json", exclude_defaults=True, context=REVEAL_SECRETS)
-        fingerprint = self._runtime.sealer.fingerprint([kind, cluster_name, content])
-        secrets = content["task"].pop("secrets", None) if isinstance(body, TaskRequest) else None
-        if isinstance(body, JobsLaunchRequest):
-            by_task = [each["task"].pop("secrets", None) for each in content["tasks"]]
-            secrets = by_task if any(by_task) else None
-        if isinstance(body, PoolsUpRequest):
-            secrets, content = content, {}
+        content, secrets = stored_form(body)
+        fingerprints = self._runtime.sealer.fingerprints(
+            [kind, cluster_name, content, *[secrets] * bool(secrets)]
+        )
         with self._runtime.transaction() as session:
-            command = self._replay(session, fingerprint)
+            command = self._replay(session, fingerprints)
             if command is None:
                 self._check(session, kind, cluster_name, body)
                 filed = commands.file(
@@ -61,12 +60,20 @@ class Filing:
                     content,
                     sealed_secrets=self._runtime.sealer.seal(secrets) if secrets else None,
                     idempotency_key=self._key,
-                    fingerprint=fingerprint,
+                    fingerprint=fingerprints[0],
+                    any_owner=body.any_owner
+                    if isinstance(body, TaskRequest)
+                    else self._caller.role is Role.ADMIN,
+                    notes={"shows_orphans": True}
+                    if self._caller.is_server_admin and kind is RequestKind.REFRESH
+                    else {},
                     traceparent=telemetry.current_traceparent(),
                 )
                 command = session.get(Command, filed) if filed else None
+                if filed and kind not in commands.READING:
+                    self._change.record(session, f"request {filed}")
             # A twin that arrived at the same moment may have taken the key.
-            command = command or self._replay(session, fingerprint)
+            command = command or self._replay(session, fingerprints)
             if command is None:
                 raise ConflictError("Another request with this Idempotency-Key is being filed; try again.")
             request = views.request(command)
@@ -74,8 +81,8 @@ class Filing:
         self._response.headers["Location"] = f"/v1/requests/{request.id}"
         return request
 
-    def _replay(self, session: Session, fingerprint: str) -> Command | None:
-        return commands.replay(session, self._caller.tenancy, self._key, fingerprint)
+    def _replay(self, session: Session, fingerprints: list[str]) -> Command | None:
+        return commands.replay(session, self._caller.tenancy, self._key, fingerprints)
 
     def _check(self, session: Session, kind: RequestKind, name: str | None, body: BaseModel) -> None:
         workspace_id = self._caller.workspace_id
@@ -86,10 +93,12 @@ class Filing:
             )
             if not coming and clusters.live_id(session, workspace_id, name) is None:
                 raise clusters.not_found(name)
+        guarding.require_confined(self._runtime, session, self._caller, body)
+        guarding.require_ownership(session, self._caller, kind, name, body)
         is_guarded = name and kind not in _ALLOWED_ON_A_JOBS_CLUSTER
         if is_guarded and (job := clusters.managing_job(session, workspace_id, name or "")):
             raise ConflictError(f"Cluster {name} belongs to managed job {job}. Use 'skyfleet jobs'.")
-        for task in body.tasks if isinstance(body, JobsLaunchRequest) else [body]:
+        for task in tasks_in(body):
             if not isinstance(task, ExecRequest):
                 continue
             digests = task.digests()

@@ -1,34 +1,47 @@
 import asyncio
 import contextlib
+import functools
 import gc
 import socket
 import warnings
 from collections.abc import AsyncIterator
+from typing import Any
 
 import uvicorn
 from fastapi import APIRouter, Depends, FastAPI
-from fastapi.security import HTTPBearer
 from sqlalchemy import select
 
 import skyfleet
 from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.wakeups import Wakeups
-from skyfleet.schemas.common import ServerInfo
-from skyfleet_api import problems
-from skyfleet_api.access import CallerDep, RequireToken, RuntimeDep
+from skyfleet.schemas.common import WORKSPACE_HEADER
+from skyfleet.schemas.identity import ServerInfo
+from skyfleet.store.identity import Caller
+from skyfleet_api import problems, rules
+from skyfleet_api.access import HEALTH_PATH, Admit, PrincipalDep, RuntimeDep
 from skyfleet_api.body_limit import LimitBodies
 from skyfleet_api.line_owners import LineOwners
+from skyfleet_api.open_streams import OpenStreams
 from skyfleet_api.routes import (
+    audit,
     clusters,
     commands,
     costs,
+    events,
     jobs,
+    login,
     managed,
     market,
+    quotas,
     requests,
+    secrets,
     storage,
+    tokens,
     tunnels,
     uploads,
+    users,
+    webhooks,
+    workspaces,
 )
 
 MAX_TUNNEL_MESSAGE_BYTES = 2**20
@@ -37,14 +50,19 @@ MAX_TUNNEL_MESSAGE_BYTES = 2**20
 def create_app(runtime: Runtime) -> FastAPI:
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        listening = asyncio.create_task(app.state.wakeups.listen())
+        chores = asyncio.gather(app.state.wakeups.listen(), streams.recheck_forever(app.state.wakeups))
         yield
-        listening.cancel()
+        chores.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await chores
 
+    streams = OpenStreams()
     app = FastAPI(
         title="Skyfleet",
         version=skyfleet.__version__,
         lifespan=lifespan,
+        dependencies=[Depends(rules.enforce)],
+        redirect_slashes=False,
         # Those pages load scripts from a CDN.
         docs_url=None,
         redoc_url=None,
@@ -56,18 +74,40 @@ def create_app(runtime: Runtime) -> FastAPI:
     app.state.wakeups = Wakeups(runtime.settings)
     app.state.line_owners = LineOwners(runtime)
     app.add_middleware(LimitBodies)
-    app.add_middleware(RequireToken, runtime=runtime)
+    app.add_middleware(Admit, runtime=runtime, streams=streams)
     problems.install(app)
-    app.get("/healthz")(health)
+    app.get(HEALTH_PATH)(health)
 
-    # The middleware does the checking; this only tells OpenAPI.
-    v1 = APIRouter(prefix="/v1", dependencies=[Depends(HTTPBearer())], responses=problems.RESPONSES)
+    v1 = APIRouter(prefix="/v1", responses=problems.RESPONSES)
     v1.get("/info")(get_info)
-    for module in (clusters, commands, costs, jobs, managed, market, requests, storage, uploads):
+    v1.include_router(login.open_router)
+    for module in (
+        *(audit, clusters, commands, costs, events, jobs, login, managed, market, quotas, requests, secrets),
+        *(storage, tokens, uploads, users, webhooks, workspaces),
+    ):
         v1.include_router(module.router)
     app.include_router(v1)
     app.include_router(tunnels.router)  # OpenAPI cannot describe a WebSocket
+    rules.require_one_each(app)
+    describe = app.openapi
+    app.openapi = functools.cache(lambda: _with_rules(describe()))  # type: ignore[method-assign]
     return app
+
+
+def _with_rules(description: dict[str, Any]) -> dict[str, Any]:
+    """The middleware reads these, so FastAPI does not know of them."""
+    description["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    workspace = {"name": WORKSPACE_HEADER, "in": "header", "schema": {"type": "string"}}
+    for operation in (each for methods in description["paths"].values() for each in methods.values()):
+        rule = rules.RULES[operation["operationId"]]
+        operation["security"] = [{"token": []}] * rule.needs_token
+        if rule.role:
+            operation.setdefault("parameters", []).append(
+                workspace | {"description": "By default, the caller's first."}
+            )
+        if rule.role or rule.needs_server_admin:
+            operation["x-least-role"] = "server admin" if rule.needs_server_admin else rule.role
+    return description
 
 
 def health(runtime: RuntimeDep) -> dict[str, str]:
@@ -77,8 +117,15 @@ def health(runtime: RuntimeDep) -> dict[str, str]:
     return {"status": "ok"}
 
 
-async def get_info(caller: CallerDep) -> ServerInfo:
-    return ServerInfo(version=skyfleet.__version__, user=caller.user, workspace=caller.workspace)
+async def get_info(who: PrincipalDep) -> ServerInfo:
+    workspace, role = (who.workspace, who.role) if isinstance(who, Caller) else (None, None)
+    return ServerInfo(
+        version=skyfleet.__version__,
+        user=who.user,
+        is_server_admin=who.is_server_admin,
+        workspace=workspace,
+        role=role,
+    )
 
 
 def serve() -> None:
@@ -88,6 +135,9 @@ def serve() -> None:
         create_app(runtime),
         host=settings.api_host,
         port=settings.api_port,
+        ssl_certfile=settings.tls_certificate_file,
+        ssl_keyfile=settings.tls_key_file,
+        forwarded_allow_ips=settings.trusted_proxies,
         log_config=None,
         access_log=False,
         ws="websockets-sansio",

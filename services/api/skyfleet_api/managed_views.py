@@ -126,7 +126,8 @@ def _task(
     task, (attempt, ahead) = job.tasks[index], current or (None, None)
     state, waiting = attempt and attempt.state, None
     if state and state.phase is Phase.QUEUED:
-        own = Waiting(tried=state.tried, next_try_at=state.retry_at)
+        limit = state.over_quota.reason if state.over_quota else ahead and ahead.limit
+        own = Waiting(tried=state.tried, limit=limit, next_try_at=state.retry_at)
         waiting = ahead if ahead and ahead.behind != job.number else own
     elif not attempt and task.not_before and not task.status.is_terminal():
         waiting = Waiting(next_try_at=task.not_before)
@@ -148,7 +149,7 @@ def _task(
 
 
 def _in_words(waiting: Waiting) -> str:
-    if not (waiting.tried or waiting.behind):
+    if not (waiting.tried or waiting.behind or waiting.limit):
         return "waiting for its turn to launch"
     who = f"behind job {waiting.behind}, which is " if waiting.behind else ""
-    return "; tried ".join([f"{who}waiting for capacity", *waiting.tried])
+    return "; tried ".join([f"{who}waiting for {waiting.limit or 'capacity'}", *waiting.tried])

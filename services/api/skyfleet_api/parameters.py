@@ -1,6 +1,6 @@
 """Parameters that several routes share."""
 
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from fastapi import Path, Query
 
@@ -10,6 +10,9 @@ from skyfleet.task.fields import Text
 
 MAX_BIGINT = 2**63 - 1
 
+Shape = TypeVar("Shape")
+
+InQuery = Annotated[Shape, Query()]
 Cursor = Annotated[int | None, Query(ge=0, le=MAX_BIGINT, description="The last page's `next_cursor`.")]
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE_SIZE)]
 AllUsers = Annotated[bool, Query(description="The whole workspace's, and not only the caller's.")]

@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 
 from skyfleet.errors import (
     ConflictError,
+    ForbiddenError,
     InvalidError,
     NotFoundError,
     SkyfleetError,
@@ -19,6 +20,7 @@ from skyfleet.errors import (
     kind_of,
 )
 from skyfleet.schemas.common import ERROR_TYPE, Problem
+from skyfleet_api import auditing
 
 MEDIA_TYPE = "application/problem+json"
 MAX_LISTED = 10
@@ -32,6 +34,7 @@ RESPONSES: dict[int | str, dict[str, Any]] = {
 }
 
 _STATUSES = {
+    ForbiddenError: 403,
     NotFoundError: 404,
     ConflictError: 409,
     TooLargeError: 413,
@@ -59,7 +62,9 @@ def database_is_away() -> Response:
 
 def install(app: FastAPI) -> None:
     @app.exception_handler(SkyfleetError)
-    async def ours(_: Request, error: SkyfleetError) -> Response:
+    async def ours(http: Request, error: SkyfleetError) -> Response:
+        if isinstance(error, ForbiddenError):
+            await auditing.deny(app.state.runtime, http, str(error))
         status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 500)
         return problem(status, str(error), type_uri=ERROR_TYPE + kind_of(error))
 

@@ -18,6 +18,10 @@ def event(name: str, data: BaseModel, cursor: str | None = None) -> bytes:
     return format_sse_event(event=name, data_str=data.model_dump_json(), id=cursor)
 
 
+def mark(name: str, cursor: str) -> bytes:
+    return format_sse_event(event=name, data_str="{}", id=cursor)
+
+
 def respond(events: AsyncIterator[bytes]) -> StreamingResponse:
     return StreamingResponse(
         events, media_type=MEDIA_TYPE, headers={"Cache-Control": "no-store", "X-Accel-Buffering": "no"}

@@ -1,27 +1,8 @@
 """Rows as the API shows them."""
 
-from skyfleet.schemas.clusters import Cluster, ClusterStatus
 from skyfleet.schemas.jobs import Job
 from skyfleet.schemas.requests import Request
 from skyfleet.store import tables
-
-
-def cluster(row: tables.Cluster) -> Cluster:
-    return Cluster(
-        id=row.id,
-        name=row.name,
-        status=row.status,
-        status_reason=row.status_reason,
-        user=row.owner.name,
-        created_at=row.created_at,
-        num_nodes=row.num_nodes,
-        offer=row.offer,
-        node_ips=[node.public_ip or node.ip for node in row.nodes],
-        autostop=row.autostop,
-        idle_since=row.agent.idle_since if row.agent and row.status is ClusterStatus.UP else None,
-        provision_request_id=row.provision_request_id,
-        ssh_host_key=row.ssh_host_key,
-    )
 
 
 def job(row: tables.Job, cluster_name: str) -> Job:

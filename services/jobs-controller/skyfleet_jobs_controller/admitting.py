@@ -9,12 +9,13 @@ from sqlalchemy import Row, Uuid, bindparam, func, select, true
 from sqlalchemy.orm import Session
 
 from skyfleet.lifecycle.managed import Phase
+from skyfleet.platform.config import config_in
 from skyfleet.platform.runtime import Runtime
 from skyfleet.store import wakes
 from skyfleet.store.database import now
 from skyfleet.store.managed import in_phase, locked
 from skyfleet.store.tables import ManagedAttempt, ManagedJob, Waitlist
-from skyfleet_jobs_controller import sightings
+from skyfleet_jobs_controller import preempting, rivals, sightings
 from skyfleet_jobs_controller.advancing import Step
 from skyfleet_jobs_controller.decisions import admission
 from skyfleet_jobs_controller.decisions.admission import MOST_AT_ONCE, Ticket
@@ -26,6 +27,7 @@ _workspace = bindparam("workspace_id", type_=Uuid)
 _COLUMNS = (
     *(ManagedAttempt.job_id, ManagedAttempt.job_number, ManagedAttempt.waitlist_id),
     *(ManagedAttempt.priority, ManagedAttempt.is_gang, ManagedAttempt.state),
+    *(ManagedAttempt.id, ManagedAttempt.workspace_id, ManagedAttempt.owner_id),
 )
 _WAITLISTS = select(Waitlist).filter_by(workspace_id=_workspace)
 _SEEKING = select(*_COLUMNS).where(ManagedAttempt.workspace_id == _workspace, in_phase(Phase.SEEKING))
@@ -55,23 +57,32 @@ def admit(runtime: Runtime, workspace_id: UUID) -> None:
             return
         moment = now(session)
         # In this order, so that an attempt which is refused meanwhile is seen twice, and not missed.
-        seeking = [_ticket(row) for row in session.execute(_SEEKING, ours)]
-        queued = {_ticket(row): row.job_id for row in session.execute(_FRONTS, ours)}
+        seeking = {_ticket(row): row for row in session.execute(_SEEKING, ours)}
+        queued = {_ticket(row): row for row in session.execute(_FRONTS, ours)}
         rows = session.scalars(_WAITLISTS, ours).all()
-        waitlists = {w.id: admission.Waitlist(frozenset(w.supplies), w.streak, w.freed_at) for w in rows}
-        chosen = admission.choose(queued, seeking, waitlists, moment)
+        waitlists = {
+            w.id: admission.Waitlist(frozenset(w.supplies), w.streak, w.freed_at, w.claim) for w in rows
+        }
+        theirs, sharing = rivals.read(runtime, session, workspace_id)
+        chosen = admission.choose(queued, list(seeking), waitlists, moment, sharing)
         by_job: dict[UUID, list[int]] = {}
         for ticket in chosen.admitted:
-            by_job.setdefault(queued[ticket], []).append(ticket.task)
+            by_job.setdefault(queued[ticket].job_id, []).append(ticket.task)
         admitted = locked(select(ManagedJob).where(ManagedJob.id.in_(by_job)))
         for job in session.scalars(admitted).all() if by_job else ():
             _launch(runtime, session, job, by_job[job.id], moment)
         # After those, since this skips a locked row and they wait for one.
         _release_held_jobs(runtime, session, workspace_id, moment)
+        if chosen.wanting and config_in(runtime, session, workspace_id).tenants.preemption:
+            for ticket in chosen.wanting:
+                refused = queued.get(ticket) or seeking[ticket]
+                preempting.make_room(runtime, session, refused, waitlists[ticket.waitlist].supplies, moment)
+        claims_differ = any(row.claim != chosen.claims.get(row.id) for row in rows)
         if chosen.look_again_at and any(row.waiting != chosen.waiting.get(row.id) for row in rows):
             wakes.admission(session, rows[0].tenancy, chosen.look_again_at)
         for row in rows:
-            row.waiting = chosen.waiting.get(row.id)
+            row.waiting, row.claim = chosen.waiting.get(row.id), chosen.claims.get(row.id)
+        rivals.tell(session, theirs, rows, claims_differ)
 
 
 def _ticket(row: Row[*tuple[Any, ...]]) -> Ticket:
@@ -88,6 +99,9 @@ def _ticket(row: Row[*tuple[Any, ...]]) -> Ticket:
         tried_at=state.admitted_at,
         tried=tuple(state.tried),
         retry_at=state.retry_at,
+        over_quota=state.over_quota,
+        size=state.size,
+        queued_at=state.queued_at,
     )
 
 

@@ -10,8 +10,9 @@ from sqlalchemy.orm import Session
 
 from skyfleet.lifecycle.managed import Phase
 from skyfleet.platform.runtime import Runtime
+from skyfleet.schemas.events import Subject
 from skyfleet.schemas.managed import EventKind
-from skyfleet.store import managed, wakes
+from skyfleet.store import events, managed, wakes
 from skyfleet.store.database import now, signals
 from skyfleet.store.tables import JobEvent, ManagedAttempt, ManagedJob, Waitlist
 from skyfleet_jobs_controller import callbacks, sightings
@@ -113,6 +114,9 @@ class Step:
             self.note(event, rows[event.task or 0].cluster_id if has_logs else None)
         if decision.events or tasks != before or decision.status is not job.status:
             signals(self._session).topics.add(managed.topic(job.id))
+        if decision.status is not job.status:
+            about = {"job_id": job.number, "name": job.name, "reason": decision.reason}
+            events.add(self._session, job.tenancy, Subject.JOB, decision.status, **about)
         job.tasks, job.status, job.reason = tasks, decision.status, decision.reason
         job.recoveries, job.cost = sum(t.recoveries for t in tasks), sum(t.cost for t in tasks)
         job.infra = next((task.offer.infra for task in reversed(tasks) if task.offer), None)

@@ -36,7 +36,8 @@ class Filing:
             RequestKind.LAUNCH,
             attempt,
             self._body(attempt.task, runs=not self._plan.rules.is_group),
-            notes={name: offer.model_dump() for name, offer in places.items() if offer},
+            notes={name: offer.model_dump() for name, offer in places.items() if offer}
+            | self._access(attempt),
             sealed_secrets=self._sealed_secrets(attempt.task),
         )
 
@@ -45,7 +46,7 @@ class Filing:
             RequestKind.JOIN,
             attempt,
             self._body(attempt.task, runs=join.start),
-            notes={"peers": join.peers},
+            notes={"peers": join.peers} | self._access(attempt),
             sealed_secrets=self._sealed_secrets(attempt.task),
             cluster_id=attempt.cluster_id,
         )
@@ -53,6 +54,9 @@ class Filing:
 
     def down(self, attempt: ManagedAttempt) -> None:
         self._file(RequestKind.DOWN, attempt, {})
+
+    def _access(self, attempt: ManagedAttempt) -> dict[str, Any]:
+        return {"api_access": self._plan.request.tasks[attempt.task].api_server_access is not False}
 
     def _groups_place(self, refusals: int) -> Offer | None:
         """Where it has started, and until then the next after each refusal."""

@@ -11,10 +11,11 @@ from sqlalchemy.dialects.postgresql import insert
 
 from skyfleet.lifecycle.managed import TaskState
 from skyfleet.platform.workflow import Done, Outcome, Transaction, Work
+from skyfleet.schemas.events import EventData, Subject
 from skyfleet.schemas.managed import ManagedJobStatus
 from skyfleet.schemas.offers import Offer
 from skyfleet.schemas.requests import JobsLaunchRequest, Result
-from skyfleet.store import wakes
+from skyfleet.store import events, wakes
 from skyfleet.store.database import now
 from skyfleet.store.tables import ManagedJob, Submission, TaskOutline, Waitlist, Workspace
 from skyfleet.task import sweeps
@@ -102,6 +103,8 @@ def _add_jobs(work: Work, transaction: Transaction, submission: Submission) -> N
         ]
         session.add_all(jobs)
         session.flush()
+        news = [(job.tenancy, EventData(job_id=job.number, name=job.name)) for job in jobs]
+        events.add_many(session, Subject.JOB, ManagedJobStatus.PENDING, news)
         for job in jobs:
             step = Step(work.runtime, session, job, plan, moment)
             step.note(Event("Submitted."))
@@ -110,7 +113,8 @@ def _add_jobs(work: Work, transaction: Transaction, submission: Submission) -> N
 
 
 def _waitlist(transaction: Transaction, supplies: Sequence[str]) -> UUID:
-    key, tenancy = hashlib.sha256("\n".join(supplies).encode()).hexdigest(), transaction.command.tenancy
+    tenancy = transaction.command.tenancy
+    key = hashlib.sha256("\n".join([str(tenancy["owner_id"]), *supplies]).encode()).hexdigest()
     transaction.session.execute(
         insert(Waitlist).values(**tenancy, key=key, supplies=supplies).on_conflict_do_nothing()
     )

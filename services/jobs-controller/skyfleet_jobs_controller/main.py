@@ -1,10 +1,6 @@
-import threading
-import time
-from collections.abc import Callable
 from uuid import UUID
 
-import structlog
-
+from skyfleet.platform import chores
 from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.worker import run_worker
 from skyfleet.platform.workflow import Workflow
@@ -13,6 +9,7 @@ from skyfleet.store import wakes
 from skyfleet.store.commands import PROVISIONER
 from skyfleet.store.wakes import JOBS_CONTROLLER
 from skyfleet_jobs_controller import admitting, advancing, callbacks, intake, requests, retention
+from skyfleet_jobs_controller.webhooks import courier
 
 WORKFLOWS = {
     RequestKind.JOBS_LAUNCH: Workflow([intake.accept_jobs], cancellable=False),
@@ -26,8 +23,6 @@ WORKFLOWS = {
 SHORT_QUEUE = 40
 PASS_SECONDS = (0.25, 1.0)
 
-log = structlog.get_logger()
-
 
 def serve() -> None:
     runtime = Runtime.for_service(JOBS_CONTROLLER)
@@ -40,8 +35,7 @@ def serve() -> None:
     def admit(workspace_id: str) -> None:
         admitting.admit(runtime, UUID(workspace_id))
 
-    for chore in (_publish_wakes, _expire_logs):
-        threading.Thread(target=_repeat, args=(chore, runtime), daemon=True).start()
+    chores.start(runtime, _publish_wakes, _expire, courier.run_forever)
     run_worker(runtime, JOBS_CONTROLLER, WORKFLOWS)
 
 
@@ -53,15 +47,6 @@ def _publish_wakes(runtime: Runtime) -> float:
     return longest if upcoming is None else min(max(upcoming.total_seconds(), shortest), longest)
 
 
-def _expire_logs(runtime: Runtime) -> float:
-    return 1 if retention.expire_some(runtime) else runtime.settings.expiry_seconds
-
-
-def _repeat(chore: Callable[[Runtime], float], runtime: Runtime) -> None:
-    while True:
-        try:
-            pause = chore(runtime)
-        except Exception as error:
-            log.warning("chore_failed", chore=chore.__name__, error=str(error))
-            pause = 1
-        time.sleep(pause)
+def _expire(runtime: Runtime) -> float:
+    has_more = [retention.expire_some(runtime), retention.forget_old_records(runtime)]
+    return 1 if any(has_more) else runtime.settings.expiry_seconds

@@ -1,14 +1,15 @@
 """`jobs cancel` and `jobs retry`."""
 
-from sqlalchemy import ColumnElement, false, or_, select, true, update
+from sqlalchemy import ARRAY, ColumnElement, Uuid, any_, false, literal, or_, select, true, update
 
-from skyfleet.errors import ConflictError, InvalidError, NotFoundError
+from skyfleet.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError
 from skyfleet.platform.workflow import Done, Outcome, Transaction, Work
-from skyfleet.schemas.managed import ManagedJobStatus
+from skyfleet.schemas.events import EventData, Subject
+from skyfleet.schemas.managed import EventKind, ManagedJobStatus
 from skyfleet.schemas.requests import JobsCancelRequest, JobSelection, JobsRetryRequest, Result
-from skyfleet.store import managed, wakes
+from skyfleet.store import events, managed, wakes
 from skyfleet.store.database import now
-from skyfleet.store.tables import ManagedJob, Submission
+from skyfleet.store.tables import JobEvent, ManagedJob, Submission
 from skyfleet_jobs_controller.advancing import Step
 from skyfleet_jobs_controller.decisions.job import retried
 from skyfleet_jobs_controller.decisions.values import Event
@@ -56,18 +57,33 @@ def _cancel_whole(transaction: Transaction, request: JobsCancelRequest) -> list[
     session, command = transaction.session, transaction.command
     own = ManagedJob.owner_id == command.owner_id if request.all else false()
     chosen = _named(transaction, request, true() if request.all_users else own)
-    locked = managed.locked(select(ManagedJob.id).where(chosen, ManagedJob.ended_at.is_(None)))
-    marked = (
-        update(ManagedJob)
-        .where(ManagedJob.id.in_(locked))
-        .values(cancel_requested=True, status=ManagedJobStatus.CANCELLING)
-    )
-    jobs = session.execute(marked.returning(ManagedJob.number, ManagedJob.id)).all()
-    for _, job_id in jobs[:WOKEN_AT_ONCE]:
-        wakes.add(session, command.tenancy, wakes.ADVANCE_JOB, job_id)
-    if rest := [job_id for _, job_id in jobs[WOKEN_AT_ONCE:]]:
+    columns = (ManagedJob.id, ManagedJob.number, ManagedJob.name, ManagedJob.owner_id, ManagedJob.status)
+    jobs = session.execute(
+        managed.locked(select(*columns).where(chosen, ManagedJob.ended_at.is_(None)))
+    ).all()
+    marked = update(ManagedJob).where(ManagedJob.id == any_(literal([job.id for job in jobs], ARRAY(Uuid))))
+    session.connection().execute(marked.values(cancel_requested=True, status=ManagedJobStatus.CANCELLING))
+    reason = command.notes.get("reason")
+    news = [job for job in jobs if job.status is not ManagedJobStatus.CANCELLING]
+    each = [
+        (
+            command.tenancy | {"owner_id": job.owner_id},
+            EventData(job_id=job.number, name=job.name, reason=reason),
+        )
+        for job in news
+    ]
+    events.add_many(session, Subject.JOB, ManagedJobStatus.CANCELLING, each)
+    for job in news if reason else []:
+        session.add(
+            JobEvent(
+                **command.tenancy, job_id=job.id, kind=EventKind.NOTE, message=f"Cancelling it: {reason}."
+            )
+        )
+    for job in jobs[:WOKEN_AT_ONCE]:
+        wakes.add(session, command.tenancy, wakes.ADVANCE_JOB, job.id)
+    if rest := [job.id for job in jobs[WOKEN_AT_ONCE:]]:
         wakes.many_jobs(session, command.tenancy, rest)
-    return sorted(number for number, _ in jobs)
+    return [job.number for job in jobs]
 
 
 def _cancel_task(transaction: Transaction, request: JobsCancelRequest) -> list[int]:
@@ -93,9 +109,13 @@ def _named(
     ours, by_id = ManagedJob.workspace_id == workspace_id, ManagedJob.number.in_(request.job_ids)
     if unknown := set(request.job_ids) - set(session.scalars(select(ManagedJob.number).where(ours, by_id))):
         raise managed.not_found(min(unknown))
-    if request.sweep_id is None:
-        return ours & or_(by_id, *others)
-    sweep = select(Submission.id).filter_by(workspace_id=workspace_id, first_number=request.sweep_id)
-    if not (submission_id := session.scalar(sweep.where(Submission.is_sweep))):
-        raise NotFoundError(f"Sweep {request.sweep_id} not found.")
-    return ours & or_(by_id, ManagedJob.submission_id == submission_id, *others)
+    named: ColumnElement[bool] = by_id
+    if request.sweep_id is not None:
+        sweep = select(Submission.id).filter_by(workspace_id=workspace_id, first_number=request.sweep_id)
+        if not (submission_id := session.scalar(sweep.where(Submission.is_sweep))):
+            raise NotFoundError(f"Sweep {request.sweep_id} not found.")
+        named |= ManagedJob.submission_id == submission_id
+    foreign = select(ManagedJob).where(ours, named, ManagedJob.owner_id != transaction.command.owner_id)
+    if not transaction.command.any_owner and (job := session.scalar(foreign.limit(1))):
+        raise ForbiddenError(f"Job {job.number} is {job.owner.name}'s. They or an admin can do this.")
+    return ours & or_(named, *others)

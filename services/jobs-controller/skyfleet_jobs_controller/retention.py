@@ -1,4 +1,4 @@
-"""Deletes the logs and the secrets of jobs that ended long ago. Their records and events stay."""
+"""Deletes the logs and secrets of jobs that ended long ago, and old events and audit records."""
 
 from datetime import timedelta
 
@@ -9,9 +9,10 @@ from skyfleet.config import keys
 from skyfleet.platform.config import server_file
 from skyfleet.platform.runtime import Runtime
 from skyfleet.store.managed import locked
-from skyfleet.store.tables import Cluster, Job, LogSegment, ManagedJob, Submission
+from skyfleet.store.tables import AuditRecord, Cluster, Event, Job, LogSegment, ManagedJob, Submission
 
 JOBS_AT_ONCE = 100
+RECORDS_AT_ONCE = 5000
 
 
 def expire_some(runtime: Runtime) -> bool:
@@ -41,3 +42,17 @@ def expire_some(runtime: Runtime) -> bool:
             update(Submission).where(Submission.id.in_(submission_ids), ~needed).values(sealed_secrets=None)
         )
     return len(job_ids) == JOBS_AT_ONCE
+
+
+def forget_old_records(runtime: Runtime) -> bool:
+    """True if there may be more."""
+    counts = []
+    for table, days in ((Event, runtime.settings.event_days), (AuditRecord, runtime.settings.audit_days)):
+        old = (
+            select(table.id)
+            .where(table.created_at < func.now() - timedelta(days=days))
+            .limit(RECORDS_AT_ONCE)
+        )
+        with runtime.transaction() as session:
+            counts.append(session.connection().execute(delete(table).where(table.id.in_(old))).rowcount)
+    return RECORDS_AT_ONCE in counts

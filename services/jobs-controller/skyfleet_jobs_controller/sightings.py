@@ -7,6 +7,7 @@ from sqlalchemy.orm import Session, raiseload
 
 from skyfleet import errors
 from skyfleet.lifecycle.managed import Phase
+from skyfleet.lifecycle.quotas import OverQuota, Refusal
 from skyfleet.lifecycle.status import Activity, details
 from skyfleet.placement.failover import Shortage
 from skyfleet.schemas.clusters import ClusterStatus, EndCause
@@ -59,6 +60,7 @@ def _sighting(session: Session, command: Command, cluster: Cluster | None, job: 
         addresses=tuple(node.ip for node in nodes) if is_launched else (),
         trouble=_trouble(session, cluster),
         refused_by=tuple(dict.fromkeys(shortages))[:SHOWN_PLACES] if is_refused else (),
+        over_quota=_over_quota(command) if failed else None,
         launch_error=" ".join((command.error or "its launch was cancelled").split()) if failed else None,
         error_may_pass=command.error_kind in _MAY_PASS or command.status is RequestStatus.CANCELLED,
         loss=_loss(cluster) if cluster and cluster.activity is None and not command.outcome else None,
@@ -66,6 +68,11 @@ def _sighting(session: Session, command: Command, cluster: Cluster | None, job: 
         ended_by_autodown=bool(cluster and cluster.end_cause is EndCause.AUTODOWN),
         run=_run(job, details(nodes)) if job else None,
     )
+
+
+def _over_quota(command: Command) -> Refusal | None:
+    noted = command.notes.get("over_quota")
+    return Refusal(OverQuota(noted["kind"]), noted["reason"]) if noted else None
 
 
 def _run(job: Job, providers_word: str) -> Run:

@@ -38,6 +38,7 @@ class Plan:
                 max_wait=each.max_wait,
                 is_primary=each.is_primary,
                 termination_delay=each.termination_delay,
+                gpus_per_node=sum((each.task.resources.candidates[0].accelerators or {}).values()),
             )
             for name, each in zip(request.task_names, request.tasks, strict=True)
         )

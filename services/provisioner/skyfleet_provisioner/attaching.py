@@ -17,7 +17,7 @@ from skyfleet.store import clusters
 from skyfleet.store.tables import Attempt, Cluster
 from skyfleet.task.buckets import HUB, BucketUrl
 from skyfleet_proto import agent_pb2 as pb
-from skyfleet_provisioner import binding, files, volumes
+from skyfleet_provisioner import binding, files, secrets, volumes
 from skyfleet_provisioner.buckets import hub, keeping, mounts
 from skyfleet_provisioner.buckets.access import Access, Way
 from skyfleet_provisioner.jobs import skips_preparation
@@ -152,8 +152,7 @@ def _ways(work: Work, request: LaunchRequest, url: BucketUrl) -> list[Way]:
 def _from_hub(
     work: Work, request: LaunchRequest, access: Access, url: BucketUrl, mount: BucketMount
 ) -> pb.Bucket:
-    sealed, secret = work.command.sealed_secrets, access.secret(url) or {}
-    variables = request.task.envs | (work.runtime.sealer.open(sealed) if sealed else {})
+    secret, variables = access.secret(url) or {}, request.task.envs | secrets.of_task(work, request.task)
     bucket = hub.source_of(url, secret.get("endpoint"), variables.get("HF_TOKEN") or secret.get("token"))
     bucket.path = mount.path
     work.say(

@@ -1,11 +1,12 @@
 """Finding the cluster that a command's name means, now that it is the command's turn."""
 
-from skyfleet.errors import ConflictError
+from skyfleet.errors import ConflictError, ForbiddenError
 from skyfleet.nodes.agent_client import AgentClient
 from skyfleet.platform.accounts import provider_of_attempt
 from skyfleet.platform.workflow import Transaction, Work
 from skyfleet.providers.protocol import Provider, Stoppable
-from skyfleet.schemas.requests import RequestKind
+from skyfleet.schemas.bodies import SHAPES
+from skyfleet.schemas.requests import ON_ONES_OWN_CLUSTER, RequestKind
 from skyfleet.store import clusters
 from skyfleet.store.tables import Cluster
 
@@ -33,7 +34,19 @@ def bind_if_live(transaction: Transaction) -> bool:
     if transaction.bound_cluster is None and (
         cluster_id := clusters.live_id(transaction.session, command.workspace_id, command.cluster_name or "")
     ):
-        transaction.bind(clusters.lock(transaction.session, cluster_id))
+        cluster = clusters.lock(transaction.session, cluster_id)
+        if (
+            cluster.owner_id != command.owner_id
+            and command.kind in ON_ONES_OWN_CLUSTER
+            and not command.any_owner
+        ):
+            advice = (
+                "Use another name, or add --any-owner"
+                if command.kind in SHAPES
+                else "They or an admin can do this"
+            )
+            raise ForbiddenError(f"Cluster {cluster.name} is {cluster.owner.name}'s. {advice}.")
+        transaction.bind(cluster)
     return transaction.bound_cluster is not None
 
 

@@ -14,7 +14,7 @@ from skyfleet.providers.protocol import Lending
 from skyfleet.schemas.requests import ExecRequest, LaunchRequest
 from skyfleet_proto import agent_pb2 as pb
 from skyfleet_proto.conventions import CHUNK_BYTES
-from skyfleet_provisioner import binding
+from skyfleet_provisioner import binding, secrets
 from skyfleet_provisioner.jobs import skips_preparation
 
 # Then the step returns, so that a cancellation is heard.
@@ -49,10 +49,22 @@ def lend_credentials(work: Work) -> None:
     if not (attempt_id and isinstance(provider, Lending)):
         return
     for path, content in provider.credential_files(attempt_id).items():
-        archive = tar_entry("file", content, 0o600) + bytes(2 * tarfile.BLOCKSIZE)
-        agent, digest = binding.agent(work), hashlib.sha256(archive).hexdigest()
-        agent.put_archive(chunks(digest, io.BytesIO(archive)))
-        agent.sync([pb.Mount(path=path, archives=[digest], is_file=True)])
+        _send_private_file(work, path, content)
+
+
+def mount_secrets(work: Work) -> None:
+    task = work.body(LaunchRequest).task
+    if mounted := {each.mount_path: each.variable for each in task.managed_secrets if each.mount_path}:
+        values = secrets.of_task(work, task)
+        for path, variable in mounted.items():
+            _send_private_file(work, path, values[variable].encode())
+
+
+def _send_private_file(work: Work, path: str, content: bytes) -> None:
+    archive = tar_entry("file", content, 0o600) + bytes(2 * tarfile.BLOCKSIZE)
+    agent, digest = binding.agent(work), hashlib.sha256(archive).hexdigest()
+    agent.put_archive(chunks(digest, io.BytesIO(archive)))
+    agent.sync([pb.Mount(path=path, archives=[digest], is_file=True)])
 
 
 def chunks(digest: str, archive: IO[bytes]) -> Iterator[pb.ArchiveChunk]:

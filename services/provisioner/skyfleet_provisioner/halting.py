@@ -26,6 +26,7 @@ _REASONS = {
     EndCause.DOWN: "terminated on request",
     EndCause.AUTODOWN: "it was idle, and was terminated by autodown",
     EndCause.LAUNCH_UNDONE: "its launch failed or was cancelled",
+    EndCause.RECLAIMED: "it was terminated",
 }
 
 
@@ -36,7 +37,7 @@ def begin_stop(work: Work) -> None:
         if transaction.cluster.activity is Activity.TERMINATING:
             raise ConflictError(f"Cluster {work.cluster.name} is being terminated.")
         if any(node.state is not NodeState.STOPPED for node in transaction.cluster.nodes):
-            _begin(transaction, Activity.STOPPING, STOP)
+            begin(transaction, Activity.STOPPING, STOP)
         else:
             transaction.note(ending=STOP)  # the provider is still asked, to end whatever a crash left
 
@@ -47,7 +48,7 @@ def begin_down(work: Work) -> None:
         if binding.bind_if_live(transaction) and not (
             transaction.bound_cluster and transaction.bound_cluster.ended_at
         ):
-            _begin(transaction, Activity.TERMINATING, EndCause.DOWN)
+            begin(transaction, Activity.TERMINATING, EndCause.DOWN)
 
 
 def begin_if_still_idle(work: Work) -> Outcome:
@@ -57,7 +58,7 @@ def begin_if_still_idle(work: Work) -> Outcome:
     if not binding.agent(work).describe().autostop_due:
         return Done()
     with work.transaction() as transaction:
-        _begin(transaction, Activity.AUTOSTOPPING, EndCause.AUTODOWN if policy.down else STOP)
+        begin(transaction, Activity.AUTOSTOPPING, EndCause.AUTODOWN if policy.down else STOP)
     return None
 
 
@@ -67,9 +68,9 @@ def begin_rollback(work: Work) -> Outcome:
         return Done()
     with work.transaction() as transaction:
         if transaction.command.notes.get("created"):
-            _begin(transaction, Activity.TERMINATING, EndCause.LAUNCH_UNDONE)
+            begin(transaction, Activity.TERMINATING, EndCause.LAUNCH_UNDONE)
         elif transaction.command.notes.get("was_stopped"):
-            _begin(transaction, Activity.STOPPING, STOP)
+            begin(transaction, Activity.STOPPING, STOP)
     return None
 
 
@@ -128,7 +129,7 @@ def halt_nodes(work: Work) -> Outcome:
             clusters.restate(session, cluster)
         else:
             clusters.finish_attempt(session, cluster, released=True)
-            why = f": {work.command.error}" if work.command.error else ""
+            why = f": {cause}" if (cause := work.command.error or work.command.notes.get("reason")) else ""
             clusters.end(session, cluster, EndCause(ending), _REASONS[EndCause(ending)] + why)
     return None
 
@@ -156,7 +157,7 @@ def give_up_halting(work: Work) -> None:
             clusters.restate(session, cluster)
 
 
-def _begin(transaction: Transaction, activity: Activity, ending: str) -> None:
+def begin(transaction: Transaction, activity: Activity, ending: str) -> None:
     cluster = transaction.cluster
     cluster.activity = activity
     clusters.restate(transaction.session, cluster)

@@ -2,12 +2,11 @@
 
 from sqlalchemy import bindparam, select
 
-from skyfleet.errors import ClusterNotUpError, NotFoundError, TransientError
+from skyfleet.errors import ClusterNotUpError, ForbiddenError, NotFoundError, TransientError
 from skyfleet.lifecycle.reports import NodeState
 from skyfleet.lifecycle.status import Activity
 from skyfleet.nodes.agent_client import AgentRefusalError
 from skyfleet.platform import telemetry
-from skyfleet.platform.config import refuse_admin_policy
 from skyfleet.platform.workflow import Again, Done, Outcome, Transaction, Work
 from skyfleet.schemas.clusters import ClusterStatus
 from skyfleet.schemas.jobs import JobStatus
@@ -17,7 +16,7 @@ from skyfleet.store.tables import Job, User
 from skyfleet.task.accelerators import is_gpu
 from skyfleet.task.model import TaskSpec
 from skyfleet_proto import agent_pb2 as pb
-from skyfleet_provisioner import binding, placing
+from skyfleet_provisioner import binding, placing, secrets
 
 CANCEL_CHECK_SECONDS = 1
 CANCEL_CHECKS = 30
@@ -28,7 +27,6 @@ _USER_NAME = select(User.name).where(User.id == bindparam("id"))
 
 def admit_exec(work: Work) -> None:
     task = work.body(ExecRequest).task
-    refuse_admin_policy(work.runtime)
     with work.transaction() as transaction:
         cluster = binding.existing_cluster(transaction)
     if clusters.head_of(cluster.nodes) is None or cluster.activity is Activity.TERMINATING:
@@ -58,13 +56,15 @@ def submit_job(work: Work) -> Outcome:
     setup = None if request.no_setup or skips_preparation(work, request) else task.setup
     if not (setup or task.run):
         return Done(Result(cluster_id=work.cluster.id, offer=work.cluster.offer))
+    hidden = secrets.of_task(work, task)
     with work.transaction() as transaction:
+        endpoint, token = secrets.api_access(work, transaction.session, {*task.envs, *hidden})
         earlier = transaction.cluster.last_job_id and jobs.of_command(transaction.session, work.command.id)
         job = earlier or _new_job(transaction, task)
         user = (
             transaction.session.connection().execute(_USER_NAME, {"id": work.command.owner_id}).scalar_one()
         )
-    cluster, sealed = work.cluster, work.command.sealed_secrets
+    cluster = work.cluster
     region, zone = (cluster.offer.region, cluster.offer.zone) if cluster.offer else (None, None)
     cloud = binding.provider(work).display_name
     spec = pb.JobSpec(
@@ -75,8 +75,8 @@ def submit_job(work: Work) -> Outcome:
         gpus_per_node=sum(count for name, count in job.accelerators.items() if is_gpu(name)),
         setup=setup or "",
         run=task.run or "",
-        envs=task.envs,
-        secrets=work.runtime.sealer.open(sealed) if sealed else None,
+        envs=task.envs | endpoint,
+        secrets=hidden | token,
         user=user,
         task_id=f"sky-{job.created_at:%Y-%m-%d-%H-%M-%S-%f}_{cluster.name}_{job.number}",
         cluster=pb.ClusterInfo(name=cluster.name, cloud=cloud, region=region, zone=zone),
@@ -161,11 +161,17 @@ def _choose(transaction: Transaction, request: CancelRequest) -> list[Job]:
     own = [job for job in unfinished if job.owner_id == transaction.command.owner_id]
     if not (request.job_ids or request.all or request.all_users):
         return own[-1:]
-    return [
+    chosen = [
         job
         for job in unfinished
         if request.all_users or job.number in request.job_ids or (request.all and job in own)
     ]
+    if not (transaction.command.any_owner or cluster.owner_id == transaction.command.owner_id):
+        for job in (job for job in chosen if job not in own):
+            raise ForbiddenError(
+                f"Job {job.number} is {job.owner.name}'s. They, the cluster's owner or an admin can do this."
+            )
+    return chosen
 
 
 def _new_job(transaction: Transaction, task: TaskSpec) -> Job:

@@ -1,5 +1,4 @@
-import threading
-
+from skyfleet.platform import chores
 from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.worker import run_worker
 from skyfleet.platform.workflow import Workflow
@@ -10,6 +9,7 @@ from skyfleet_provisioner import (
     autostop,
     binding,
     cloning,
+    enabling,
     files,
     halting,
     hooks,
@@ -20,18 +20,23 @@ from skyfleet_provisioner import (
     pools,
     ports,
     provisioning,
+    reclaiming,
     removal,
+    secrets,
     sellers,
     volumes,
 )
 from skyfleet_provisioner.buckets import keeping
+from skyfleet_provisioner.policy.applying import apply_policy
 
+_VET = [apply_policy, secrets.require_stored]
 _HALT = [halting.drain_jobs, hooks.run_hooks, halting.halt_nodes]
 _UNDO_HALT = [halting.give_up_halting]
 _DELETE = [removal.begin_deletion, removal.finish_deletion]
 
 WORKFLOWS = {
-    RequestKind.PLAN: Workflow([placing.plan]),
+    RequestKind.PLAN: Workflow([*_VET, placing.plan]),
+    RequestKind.PROVIDERS_ENABLE: Workflow([enabling.enable_provider]),
     RequestKind.CHECK: Workflow([sellers.check_providers]),
     RequestKind.HOSTS: Workflow([hosts.list_hosts]),
     RequestKind.LABEL_GPUS: Workflow([hosts.label_gpus, hosts.end_labelling], undo=[hosts.end_labelling]),
@@ -44,6 +49,7 @@ WORKFLOWS = {
     RequestKind.ENDPOINTS: Workflow([binding.bind_cluster, ports.find_endpoints]),
     RequestKind.LAUNCH: Workflow(
         [
+            *_VET,
             binding.inspect_cluster,
             keeping.prepare_buckets,
             cloning.make_image,
@@ -54,6 +60,7 @@ WORKFLOWS = {
             attaching.attach_storage,
             files.lend_credentials,
             files.send_files,
+            files.mount_secrets,
             ports.open_ports,
             hooks.set_hooks,
             autostop.apply_autostop,
@@ -66,9 +73,10 @@ WORKFLOWS = {
         undo=[halting.begin_rollback, *_HALT, *_UNDO_HALT],
     ),
     RequestKind.EXEC: Workflow(
-        [jobs.admit_exec, files.send_files, jobs.submit_job], undo=[jobs.withdraw_job]
+        [*_VET, jobs.admit_exec, files.send_files, files.mount_secrets, jobs.submit_job],
+        undo=[jobs.withdraw_job],
     ),
-    RequestKind.JOBS_LAUNCH: Workflow([managed.vet_jobs, keeping.prepare_buckets, managed.hand_over]),
+    RequestKind.JOBS_LAUNCH: Workflow([*_VET, managed.vet_jobs, keeping.prepare_buckets, managed.hand_over]),
     RequestKind.RENEW: Workflow([attaching.renew_tokens], undo=[attaching.report_failed_renewal]),
     RequestKind.VOLUMES_APPLY: Workflow([volumes.apply_volume], undo=[volumes.abandon_volume]),
     RequestKind.VOLUMES_INSPECT: Workflow([volumes.inspect_volumes]),
@@ -79,11 +87,14 @@ WORKFLOWS = {
     RequestKind.AUTOSTOP: Workflow([binding.bind_cluster, autostop.apply_autostop], cancellable=False),
     RequestKind.STOP: Workflow([halting.begin_stop, *_HALT], undo=_UNDO_HALT, cancellable=False),
     RequestKind.DOWN: Workflow([halting.begin_down, *_HALT], undo=_UNDO_HALT, cancellable=False),
+    RequestKind.RECLAIM: Workflow(
+        [reclaiming.begin_if_still_wasteful, *_HALT], undo=_UNDO_HALT, cancellable=False
+    ),
     RequestKind.IDLE: Workflow([halting.begin_if_still_idle, *_HALT], undo=_UNDO_HALT, cancellable=False),
 }
 
 
 def serve() -> None:
     runtime = Runtime.for_service(PROVISIONER)
-    threading.Thread(target=removal.sweep_forever, args=[runtime], daemon=True).start()
+    chores.start(runtime, removal.sweep, reclaiming.look_for_waste)
     run_worker(runtime, PROVISIONER, WORKFLOWS)

@@ -3,15 +3,14 @@
 import dataclasses
 import itertools
 
-from skyfleet.errors import InvalidError, ResourcesUnavailableError, TransientError
+from skyfleet.errors import ResourcesUnavailableError, TransientError
 from skyfleet.placement import optimizer
 from skyfleet.placement.failover import supply_of
-from skyfleet.platform.config import refuse_admin_policy
 from skyfleet.platform.workflow import Again, HandOver, Outcome, Work
 from skyfleet.schemas.offers import Offer
 from skyfleet.schemas.requests import JobsLaunchRequest, JobTask
 from skyfleet.store.wakes import JOBS_CONTROLLER
-from skyfleet_provisioner import binding, pinning, placing
+from skyfleet_provisioner import binding, pinning, placing, quotas
 from skyfleet_provisioner.jobs import SILENT_AGENT_SECONDS
 from skyfleet_provisioner.sellers import Sellers
 
@@ -21,12 +20,8 @@ OFFERS_CONSIDERED = 2000
 def vet_jobs(work: Work) -> None:
     """Refuses what could never run, and notes the machines that each task would compete for."""
     request = work.body(JobsLaunchRequest)
-    refuse_admin_policy(work.runtime)
-    if not work.runtime.settings.is_standalone and any(each.event_callback for each in request.tasks):
-        raise InvalidError(
-            "event_callback would run your shell on a shared server, so only a standalone one accepts it. "
-            "Have a webhook of yours called from the job's event stream, /v1/jobs/ID/stream, instead."
-        )
+    if any(each.api_server_access for each in request.tasks) and not work.runtime.settings.public_url:
+        work.say("Warning: api_server_access has no effect, since the server has no SKYFLEET_PUBLIC_URL.")
     several = len(request.tasks) > 1
     choices = [
         _choices(work, each, f"Task {name}: " * several)
@@ -59,9 +54,12 @@ def set_peers(work: Work) -> Outcome:
 def _choices(work: Work, task: JobTask, heading: str) -> list[optimizer.Choice]:
     sellers = Sellers(work, task.config)
     try:
-        choices = list(itertools.islice(placing.rank(sellers, pinning.pinned(work, task)), OFFERS_CONSIDERED))
+        meter = quotas.Meter(work.runtime, work.command.tenancy, when_idle=True)
+        allowed = meter.within(placing.rank(sellers, pinning.pinned(work, task)), task.task.num_nodes)
+        if not (choices := list(itertools.islice(allowed, OFFERS_CONSIDERED))) and meter.refusal:
+            raise quotas.error_for(meter.refusal)
     except ResourcesUnavailableError as error:
-        raise ResourcesUnavailableError(f"{heading}{error}") from None
+        raise type(error)(f"{heading}{error}") from None
     # Labels show in listings, whatever the provider makes of them.
     unlabelled = choices[0].resources.model_copy(update={"labels": {}})
     best = dataclasses.replace(choices[0], resources=unlabelled)

@@ -1,28 +1,31 @@
 """Choosing where a launch goes, and recording that before any provider hears of it."""
 
+import dataclasses
 import uuid
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
 
 from skyfleet.config import keys
 from skyfleet.errors import ResourcesMismatchError, ResourcesUnavailableError
+from skyfleet.lifecycle.quotas import OverQuota, Refusal
 from skyfleet.lifecycle.status import Activity
 from skyfleet.placement import optimizer
 from skyfleet.placement.choice import LOCAL, shortfalls
 from skyfleet.placement.failover import Shortage, after_a_loss, in_trying_order
 from skyfleet.placement.transfer import Data
-from skyfleet.platform.config import config_for, refuse_admin_policy
+from skyfleet.platform.config import config_for
 from skyfleet.platform.trust import Trust
-from skyfleet.platform.workflow import BackTo, Done, Outcome, Transaction, Work
+from skyfleet.platform.workflow import BackTo, Done, Outcome, Step, Transaction, Work
 from skyfleet.providers.errors import OutOfCapacityError, QuotaExceededError
 from skyfleet.schemas.offers import Offer, Placement
 from skyfleet.schemas.requests import LaunchRequest, PinnedTask, PlanRequest, Result
 from skyfleet.store import accounts, clusters, shortages
 from skyfleet.store.database import signals
+from skyfleet.store.quotas import hold
 from skyfleet.store.tables import Attempt, Cluster
 from skyfleet.task.model import TaskSpec
 from skyfleet.task.resources import JobRecovery, Resources
-from skyfleet_provisioner import binding, pinning
+from skyfleet_provisioner import binding, pinning, quotas
 from skyfleet_provisioner.sellers import Sellers
 
 SHOWN_IN_A_PLAN = 5
@@ -31,7 +34,6 @@ SHOWN_SHORTAGES = 10
 
 def plan(work: Work) -> Outcome:
     request = work.body(PlanRequest)
-    refuse_admin_policy(work.runtime)
     with work.transaction() as transaction:
         binding.bind_if_live(transaction)
     if work.has_cluster and work.cluster.offer:
@@ -39,12 +41,21 @@ def plan(work: Work) -> Outcome:
         return Done(Result(cluster_id=work.cluster.id, offer=work.cluster.offer))
     sellers = Sellers(work, request.config)
     ranking, recent = rank(sellers, pinning.pinned(work, request)), _recent_shortages(work)
-    best = optimizer.runners_up(in_trying_order(ranking, [], recent), SHOWN_IN_A_PLAN)
+    # A managed job waits for its quota.
+    meter = quotas.Meter(work.runtime, work.command.tenancy, when_idle=request.is_managed)
+    allowed = meter.within(in_trying_order(ranking, [], recent), request.task.num_nodes)
+    if not (best := optimizer.runners_up(allowed, SHOWN_IN_A_PLAN)) and meter.refusal:
+        if not (request.retry_until_up and meter.refusal.kind is not OverQuota.LASTING):
+            raise quotas.error_for(meter.refusal)
+        work.say(f"It will wait for {meter.refusal.reason}.")
+        best = optimizer.runners_up(in_trying_order(ranking, [], recent), SHOWN_IN_A_PLAN)
     say_caveats(work, sellers, best[0], request.mount_paths)
     lately = [f"{shortage} (lately, so it is tried last)" for shortage in recent[:SHOWN_SHORTAGES]]
     placement = Placement(
         offers=[choice.offer for choice in best],
-        ruled_out=ranking.ruled_out + lately,
+        ruled_out=ranking.ruled_out
+        + lately
+        + ([f"Some are over {meter.refusal.reason}"] if meter.refusal else []),
         transfer_cost=Data.from_inputs(request.task.inputs).cost_to(best[0].offer.cloud),
     )
     return Done(Result(offer=best[0].offer, placement=placement, catalogs=sellers.market.ages))
@@ -53,7 +64,6 @@ def plan(work: Work) -> Outcome:
 def place(work: Work) -> Outcome:
     request = work.body(LaunchRequest)
     mount_paths = request.mount_paths()
-    refuse_admin_policy(work.runtime)
     if work.has_cluster and work.cluster.attempt_id:
         if not work.command.notes.get("created"):
             _say_what_is_kept(work, request, mount_paths)
@@ -62,7 +72,13 @@ def place(work: Work) -> Outcome:
     sellers = Sellers(work, request.config)
     tried = _tried(work)
     choices = _for_its_job(work, request.task, rank(sellers, pinning.pinned(work, request)))
-    choice = next(iter(in_trying_order(choices, tried, _recent_shortages(work))), None)
+    meter, nodes = quotas.Meter(work.runtime, work.command.tenancy), request.task.num_nodes
+    choice = next(meter.within(in_trying_order(choices, tried, _recent_shortages(work)), nodes), None)
+    if choice is None and meter.refusal and not tried:
+        with work.transaction() as transaction:
+            transaction.note(over_quota=dataclasses.asdict(meter.refusal))
+        with work.transaction() as transaction:
+            return wait_for_quota(work, transaction, meter.refusal, place)
     if choice is None:
         return _out_of_places(work, tried, request.retry_until_up)
     offer = choice.offer
@@ -71,6 +87,8 @@ def place(work: Work) -> Outcome:
     mounted = pinning.mounted(work, request, offer, scope)
     pinning.hold_volumes(work, request)
     with work.transaction() as transaction:
+        if meter.take(transaction.session, offer, nodes):
+            return BackTo(place)  # another launch has just taken the room
         cluster = transaction.cluster if work.has_cluster else _new_cluster(work, transaction, request.task)
         attempt = Attempt(
             **cluster.tenancy,
@@ -82,6 +100,7 @@ def place(work: Work) -> Outcome:
             resources=choice.resources,
             sealed_settings=work.runtime.sealer.seal(sellers.config.of_launch(offer.cloud, offer.region)),
             volumes=mounted or None,
+            held_nodes=nodes,
         )
         accounts.hold(transaction.session, attempt.account_id)
         transaction.session.add(attempt)
@@ -89,6 +108,13 @@ def place(work: Work) -> Outcome:
         signals(transaction.session).topics.add(clusters.LINES_TOPIC)  # its scope may need a watch
         transaction.say(f"Launching {offer.describe(cluster.num_nodes)} on {offer.infra}.")
     return None
+
+
+def wait_for_quota(work: Work, transaction: Transaction, refusal: Refusal, step: Step) -> Outcome:
+    if refusal.kind is OverQuota.LASTING or not work.field("retry_until_up"):
+        raise quotas.error_for(refusal)
+    transaction.say(f"Waiting for {refusal.reason}.")
+    return BackTo(step, work.runtime.settings.retry_until_up_seconds)
 
 
 def has_another_place(work: Work, offer: Offer) -> bool:
@@ -112,6 +138,7 @@ def move_on(work: Work, offer: Offer, error: OutOfCapacityError) -> Outcome:
         session, cluster = transaction.session, transaction.cluster
         clusters.add_event(session, cluster, f"no {kind} on {shortage}")
         clusters.finish_attempt(session, cluster)
+        hold(session, cluster.attempt_id, 0)
         cluster.attempt_id, cluster.nodes = None, []
         clusters.restate(session, cluster)
     return BackTo(place)
@@ -235,4 +262,5 @@ def _new_cluster(work: Work, transaction: Transaction, task: TaskSpec) -> Cluste
     transaction.bind(cluster)
     transaction.note(created=True)
     clusters.restate(transaction.session, cluster)
+    clusters.announce(transaction.session, cluster)
     return cluster

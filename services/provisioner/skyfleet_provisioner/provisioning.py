@@ -19,7 +19,7 @@ from skyfleet.schemas.clusters import ClusterStatus
 from skyfleet.schemas.requests import LaunchRequest
 from skyfleet.store import clusters, commands
 from skyfleet.store.tables import Attempt, Cluster
-from skyfleet_provisioner import binding, hooks, placing
+from skyfleet_provisioner import binding, hooks, placing, quotas, secrets
 
 BOOT_CHECK_SECONDS = 1
 FIRST_BOOT_CHECK_SECONDS, LONGEST_BOOT_CHECK_SECONDS = 0.3, 10
@@ -102,11 +102,11 @@ def _launch_nodes(work: Work) -> Outcome:
 
 
 def _order(work: Work) -> LaunchOrder:
-    sealer, request, sealed = work.runtime.sealer, work.body(LaunchRequest), work.command.sealed_secrets
+    sealer, request = work.runtime.sealer, work.body(LaunchRequest)
     cluster = work.cluster
     [attempt] = work.runtime.read(_ORDERED, id=cluster.attempt_id)
     agent = agent_config(Trust.open(sealer, attempt.sealed_trust), work.runtime.settings)
-    variables = request.task.envs | (sealer.open(sealed) if sealed else {})
+    variables = request.task.envs | secrets.of_task(work, request.task)
     login = [variables.get(f"SKYPILOT_DOCKER_{part}", "") for part in ("SERVER", "USERNAME", "PASSWORD")]
     return LaunchOrder(
         cluster_id=cluster.id,
@@ -132,12 +132,23 @@ def _wake(runtime: Runtime, cluster_id: UUID) -> None:
 
 
 def _start_stopped_nodes(work: Work) -> Outcome:
+    meter = (
+        quotas.Meter(work.runtime, work.cluster.tenancy)
+        if work.cluster.status is ClusterStatus.STOPPED
+        else None
+    )
     with work.transaction() as transaction:
         cluster = transaction.cluster
         _require_whole(cluster)
         stopped = sum(node.state is NodeState.STOPPED for node in cluster.nodes)
         if not stopped:
             return None
+        if (
+            meter
+            and cluster.offer
+            and (refusal := meter.take(transaction.session, cluster.offer, cluster.num_nodes))
+        ):
+            return placing.wait_for_quota(work, transaction, refusal, provision)
         cluster.activity, cluster.provision_request_id = Activity.LAUNCHING, work.command.id
         clusters.restate(transaction.session, cluster)
         transaction.note(restarted=True, was_stopped=stopped == cluster.num_nodes)

@@ -1,6 +1,5 @@
 """Deletes buckets and volumes: on request, or once unused if they do not persist, until it works."""
 
-import time
 from datetime import timedelta
 from uuid import UUID
 
@@ -8,7 +7,7 @@ import structlog
 from sqlalchemy import delete, func, or_, select, update
 from sqlalchemy.orm import Session
 
-from skyfleet.errors import ConflictError, SkyfleetError
+from skyfleet.errors import ConflictError, ForbiddenError, SkyfleetError
 from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.workflow import Again, Outcome, Work
 from skyfleet.providers.errors import GoneError
@@ -41,6 +40,11 @@ def begin_deletion(work: Work) -> None:
 
     with work.runtime.transaction() as session:
         rows = rows_in(session)
+    for row in rows:
+        if row.owner_id != work.command.owner_id and not work.command.any_owner:
+            raise ForbiddenError(
+                f"The {kind} {row.name} is {row.owner.name}'s. They or an admin can delete it."
+            )
     strangers = {row.id: _strangers(work, row, request.purge) for row in rows}
     with work.transaction() as transaction:
         session, rows = transaction.session, rows_in(transaction.session)
@@ -100,17 +104,13 @@ def remove(runtime: Runtime, stored_id: UUID) -> str | None:
     return f"Deleted {what}." if is_deleted else f"Forgot {what}, and left it as it is, since {why}."
 
 
-def sweep_forever(runtime: Runtime) -> None:
-    while True:
-        time.sleep(runtime.settings.sweep_seconds / 4)
+def sweep(runtime: Runtime) -> float:
+    for stored_id in _claim_due(runtime):
         try:
-            for stored_id in _claim_due(runtime):
-                try:
-                    log.info("storage_swept", outcome=remove(runtime, stored_id))
-                except SkyfleetError as error:
-                    log.warning("storage_not_deleted", error=str(error))
-        except Exception as error:
-            log.warning("sweep_failed", error=str(error))
+            log.info("storage_swept", outcome=remove(runtime, stored_id))
+        except SkyfleetError as error:
+            log.warning("storage_not_deleted", error=str(error))
+    return runtime.settings.sweep_seconds / 4
 
 
 def _claim_due(runtime: Runtime) -> list[UUID]:

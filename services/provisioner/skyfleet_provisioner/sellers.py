@@ -22,7 +22,7 @@ from skyfleet.task import infra
 from skyfleet.task.fields import suggest
 from skyfleet.task.resources import Resources
 
-_ENABLING_FLAGS = {LOCAL: "--local-nodes FOLDER", "slurm": "--slurm-config FILE"}
+_PATHS_TO_ENABLE = {LOCAL: " FOLDER", "slurm": " SSH_CONFIG", "kubernetes": " [KUBECONFIG]"}
 
 
 class Sellers:
@@ -103,9 +103,12 @@ class Sellers:
         if reason := self.config.why_disabled(name):
             raise DeniedError(f"It is off because {reason}.", "Ask the server's admin to change that.")
         if name not in self.accounts:
-            flag = _ENABLING_FLAGS.get(name, f"--enable {name}")
-            command = f"skyfleet admin init --workspace {self.config.workspace} {flag}"
-            raise DeniedError("This workspace has no account for it.", f"An admin can add one: {command}")
+            command = (
+                f"skyfleet workspace enable {name}{_PATHS_TO_ENABLE.get(name, '')} -w {self.config.workspace}"
+            )
+            raise DeniedError(
+                "This workspace has no account for it.", f"A server admin can add one: {command}"
+            )
 
 
 def check_providers(work: Work) -> Outcome:

@@ -140,7 +140,9 @@ class Ledger:
             job = session.scalars(_JOB, {"id": key.id}).one()
             if job.status.is_final and not status.is_final:
                 return
-            job.status, job.reason = status, as_text(state.reason) or None
+            before, job.status, job.reason = job.status, status, as_text(state.reason) or None
+            if status is not before:
+                jobs.announce(session, cluster, job)
             job.started_at = moment(state.started_at) if state.HasField("started_at") else None
             if status is not JobStatus.PENDING:
                 wakes.job_of(session, cluster)

@@ -10,10 +10,13 @@ from skyfleet.bundle.lock import PLATFORMS
 from skyfleet.cli import options
 from skyfleet.cli.output import remark, warn
 from skyfleet.errors import SkyfleetError, TransientError
+from skyfleet.platform import resealing
 from skyfleet.platform.bootstrap import bootstrap
 from skyfleet.platform.cataloguing import build_catalog
 from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.settings import load_settings
+from skyfleet.schemas.identity import Role
+from skyfleet.store import audit, workspaces
 from skyfleet.store.accounts import remove as remove_account
 from skyfleet.task.infra import cloud_name
 
@@ -28,7 +31,8 @@ def admin() -> None:
 
 @admin.command()
 @click.option("--user", default="admin", show_default=True, help="Whose token it is.")
-@click.option("--workspace", default="default", show_default=True, help="Where the token works.")
+@click.option("--workspace", default="default", show_default=True, help="It is made if need be.")
+@click.option("--role", type=options.ROLE, help="Their role there. By default, they are a server admin.")
 @click.option(
     "--local-nodes",
     type=click.Path(file_okay=False, path_type=Path),
@@ -58,6 +62,7 @@ def admin() -> None:
 def init(
     user: str,
     workspace: str,
+    role: str | None,
     local_nodes: Path | None,
     enable: Sequence[str],
     aws_if_configured: bool,
@@ -91,7 +96,9 @@ def init(
         stop=tenacity.stop_after_delay(DATABASE_WAIT_SECONDS),
         reraise=True,
     )
-    once_it_answers(bootstrap, Runtime(load_settings()), user, workspace, token, accounts)
+    once_it_answers(
+        bootstrap, Runtime(load_settings()), user, workspace, token, Role(role) if role else None, accounts
+    )
     click.echo("The database is ready.")
 
 
@@ -106,7 +113,18 @@ def disable(provider: str, workspace: str, yes: bool) -> None:
         click.confirm(f"Remove workspace {workspace}'s account for {name}?", abort=True, err=True)
     with Runtime(load_settings()).transaction() as session:
         remove_account(session, workspace, name)
+        audit.record(session, "admin disable", name, workspace_id=workspaces.require(session, workspace).id)
     click.echo(f"Workspace {workspace} no longer has {name}.")
+
+
+@admin.command()
+def reseal() -> None:
+    """Encrypt everything under the first of SKYFLEET_ENCRYPTION_KEYS, so that the others can go."""
+    server = Runtime(load_settings())
+    moved = resealing.reseal(server)
+    with server.transaction() as session:
+        audit.record(session, "admin reseal", server.sealer.prefix, f"values={moved}")
+    click.echo(f"Moved {moved:,} values to the first key.")
 
 
 @admin.command()

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import json
 import sys
 import time
 from collections.abc import Sequence
@@ -11,12 +10,13 @@ from uuid import UUID
 import click
 
 import skyfleet
-from skyfleet.cli import options, output, session
+from skyfleet.cli import options, output, session, ssh_hosts
 from skyfleet.client.api import Client
 from skyfleet.client.server import find_server
-from skyfleet.errors import NotFoundError
+from skyfleet.errors import NotFoundError, SkyfleetError
 from skyfleet.schemas.requests import Progress, Request, RequestStatus
 from skyfleet.sdk.connection import connect
+from skyfleet.sdk.login import api_login, api_logout
 from skyfleet.sdk.requests import api_info, standalone_home
 from skyfleet.standalone import launcher
 
@@ -67,15 +67,27 @@ def stop() -> None:
 @options.output
 def info(output_format: str) -> None:
     """Show which server this is, and who you are to it."""
-    facts = {**vars(api_info()), "client_version": skyfleet.__version__}
-    if output_format == "json":
-        click.echo(json.dumps(facts, indent=2))
-    else:
-        click.echo(
-            "\n".join(
-                f"{name.replace('_', ' ').capitalize() + ':':<16}{value}" for name, value in facts.items()
-            )
-        )
+    output.print_facts({**vars(api_info()), "client_version": skyfleet.__version__}, output_format)
+
+
+@api.command()
+@click.option("--endpoint", "-e", metavar="URL", help="By default, the server in use.")
+@click.option("--relogin", is_flag=True, help="Log in even if the saved token still works.")
+@click.option(
+    "--token", "-t", "--service-account-token", help="Use this token; - reads it from standard input."
+)
+@click.option("--no-browser", is_flag=True, help="Log in on another machine, and paste a code here.")
+def login(endpoint: str | None, relogin: bool, token: str | None, no_browser: bool) -> None:
+    """Log in to a shared server, and use it from here on."""
+    api_login(endpoint, relogin, sys.stdin.readline() if token == "-" else token, no_browser)
+    with contextlib.suppress(SkyfleetError):  # they may be in no workspace
+        ssh_hosts.update(connect())
+
+
+@api.command()
+def logout() -> None:
+    """Forget the server and its token."""
+    api_logout()
 
 
 @api.command()
@@ -87,7 +99,7 @@ def token() -> None:
 @api.command()
 @click.argument("request_ids", nargs=-1)
 @click.option("--all-status", "-a", is_flag=True, help="Include finished requests.")
-@click.option("--limit", "-l", type=click.IntRange(1), default=50, show_default=True)
+@options.limit
 @click.option("--cluster", "-c", type=options.NAME, help="Only this cluster's.")
 @options.all_users
 @options.verbose

@@ -48,7 +48,7 @@ def cost_report(by: Grouping, days: int, everything: bool, all_users: bool, outp
 
 def _row(cost: Cost, by: Grouping, all_users: bool) -> dict[str, object]:
     row: dict[str, object] = {"ID": cost.job_id} if by == "job" else {}
-    row[by.upper()] = "".join(filter(str.isprintable, cost.name))
+    row[by.upper()] = cost.name
     if by in ("cluster", "job"):
         row |= {"USER": cost.user} if all_users else {}
         row |= {"STARTED": output.ago(cost.started_at), "INFRA": cost.infra}

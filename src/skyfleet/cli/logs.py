@@ -35,7 +35,7 @@ from skyfleet.task.overrides import HOOK_EVENTS
     help="Show what the hooks of an event wrote.",
 )
 @click.option("--autostop", is_flag=True, hidden=True)
-@options.config
+@options.config_with("--workspace")
 def logs(
     name: str,
     job_ids: Sequence[int],

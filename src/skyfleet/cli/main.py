@@ -37,7 +37,15 @@ COMMANDS = {
     "show-gpus": ("market", "The same as 'gpus list'."),
     "check": ("market", "Say which providers can be used, and how to mend the rest."),
     "ssh": ("pools", "Set up pools of your own machines, and take hosts out of use."),
-    "api": ("api", "Manage the server and its requests."),
+    "workspace": ("workspaces", "Choose a workspace, and manage its members, providers and config."),
+    "usage": ("quotas", "Show use against quotas and budgets."),
+    "quota": ("quotas", "Limit a workspace or its users."),
+    "secret": ("secrets", "Store secrets on the server."),
+    "token": ("tokens", "Create, list and revoke tokens."),
+    "user": ("users", "Manage the server's users."),
+    "webhook": ("webhooks", "Have the workspace's events posted to a URL."),
+    "audit": ("audit", "Show each change and each denial."),
+    "api": ("api", "Log in, and manage the server and its requests."),
     "admin": ("admin", "Prepare a server's database."),
     "service": ("service", "Run one of the fleet's services."),
 }
@@ -78,8 +86,11 @@ class _Commands(click.Group):
 
 @click.group("skyfleet", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(skyfleet.__version__, "-v", "--version", prog_name="skyfleet")
-def cli() -> None:
+@click.option("--workspace", "-w", help="The workspace, for any command. SKYFLEET_WORKSPACE does the same.")
+def cli(workspace: str | None) -> None:
     """Run AI workloads on the compute you have, from SkyPilot's task files."""
+    if workspace:
+        os.environ["SKYFLEET_WORKSPACE"] = workspace
 
 
 def main() -> None:

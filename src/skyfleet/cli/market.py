@@ -167,7 +167,6 @@ show_gpus = click.Command(
 @click.argument("names", nargs=-1, metavar="[INFRA]...", type=click.STRING)
 @options.accepted("--verbose", "-v", is_flag=True)
 @options.output
-@options.workspace
 @options.config
 def check(names: Sequence[str], output_format: str) -> None:
     """Say which providers can be used, and for each that cannot, what is missing and how to mend it."""

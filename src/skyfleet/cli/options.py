@@ -6,6 +6,7 @@ from typing import Any, TypeVar, get_args
 
 import click
 
+from skyfleet.schemas.identity import Role
 from skyfleet.sdk.connection import config_flags, warn
 from skyfleet.task.resources import MAX_IDLE_MINUTES, WaitFor
 
@@ -46,6 +47,7 @@ class _Text(click.ParamType):  # type: ignore[type-arg]
 
 
 NAME = _Text()
+ROLE = click.Choice([role.value for role in Role], case_sensitive=False)
 JOB_ID = click.IntRange(1, 2**31 - 1)
 IDLE_MINUTES = click.IntRange(-1, MAX_IDLE_MINUTES)
 
@@ -60,21 +62,18 @@ def _add_config(_context: click.Context, parameter: click.Parameter, value: Any)
         )
 
 
-config = click.option(
-    "--config",
-    multiple=True,
-    metavar="FILE|KEY=VALUE",
-    expose_value=False,
-    callback=_add_config,
-    help="Beats the config files.",
-)
-workspace = click.option(
-    "--workspace",
-    "-w",
-    expose_value=False,
-    callback=_add_config,
-    help="The workspace that your token must be for.",
-)
+def config_with(*workspace_flags: str) -> Callable[[Function], Function]:
+    unseen: dict[str, Any] = {"expose_value": False, "callback": _add_config}
+    return together(
+        click.option(
+            "--config", multiple=True, metavar="FILE|KEY=VALUE", help="Beats the config files.", **unseen
+        ),
+        click.option(*workspace_flags, help="The workspace, for this command.", **unseen),
+    )
+
+
+config = config_with("--workspace", "-w")
+limit = click.option("--limit", "-l", type=click.IntRange(1), default=50, show_default=True)
 yes = click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
 all_users = click.option("--all-users", "-u", is_flag=True, help="Include other users' in the workspace.")
 verbose = click.option("--verbose", "-v", is_flag=True, help="Show more columns.")

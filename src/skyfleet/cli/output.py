@@ -1,11 +1,14 @@
 """Results go to standard output, and remarks to standard error."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
+from typing import TypeVar
 
 import click
 from pydantic import BaseModel
+
+Item = TypeVar("Item", bound=BaseModel)
 
 _COLOURS = {
     "green": {"UP", "RUNNING", "SUCCEEDED"},
@@ -28,6 +31,32 @@ def print_json(items: Iterable[BaseModel]) -> None:
     click.echo(json.dumps([item.model_dump(mode="json") for item in items], indent=2))
 
 
+def print_items(
+    items: Sequence[Item], row: Callable[[Item], dict[str, object]], output_format: str, empty: str
+) -> None:
+    if output_format == "json":
+        print_json(items)
+    else:
+        print_table([row(item) for item in items], empty)
+
+
+def print_facts(facts: dict[str, object], output_format: str) -> None:
+    if output_format == "json":
+        click.echo(json.dumps(facts, indent=2))
+        return
+    width = max(map(len, facts)) + 2
+    for name, value in facts.items():
+        shown = ", ".join(value) if isinstance(value, list) else value
+        click.echo(
+            f"{name.replace('_', ' ').capitalize() + ':':<{width}}{'-' if shown in (None, '') else shown}"
+        )
+
+
+def printable(text: str) -> str:
+    """A colleague's text must not steer the terminal."""
+    return text if text.isprintable() else "".join(each if each.isprintable() else " " for each in text)
+
+
 def print_table(rows: Sequence[dict[str, object]], empty: str) -> None:
     """Never wraps or cuts a cell, so that a name can be copied and a line can be searched."""
     if not rows:
@@ -36,7 +65,7 @@ def print_table(rows: Sequence[dict[str, object]], empty: str) -> None:
     headers = list(rows[0])
     cells = [
         headers,
-        *(["-" if value in (None, "") else str(value) for value in row.values()] for row in rows),
+        *(["-" if value in (None, "") else printable(str(value)) for value in row.values()] for row in rows),
     ]
     widths = [max(len(line[column]) for line in cells) for column in range(len(headers))]
     lines = []

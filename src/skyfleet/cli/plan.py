@@ -7,14 +7,16 @@ from skyfleet.client.git_source import without_credentials
 from skyfleet.client.uploading import list_files
 from skyfleet.schemas.clusters import ClusterStatus
 from skyfleet.sdk import submission
-from skyfleet.sdk.connection import connect
+from skyfleet.sdk.connection import current_client
 from skyfleet.sdk.tasks import Task
 from skyfleet.task.model import GitSource
 
 
-def show_plan(task: Task, name: str, in_full: bool, clone_disk_from: str | None) -> str | None:
+def show_plan(
+    task: Task, name: str, in_full: bool, clone_disk_from: str | None, **switches: bool
+) -> str | None:
     """Returns the question to ask, if there is one."""
-    result = session.wait(submission.plan(task.resolved, name, clone_disk_from))
+    result = session.wait(submission.plan(task.resolved, name, clone_disk_from, **switches))
     question: str | None = f"Launch cluster {name}?"
     if result.placement and result.offer:
         click.echo(f"New cluster {name}: {result.offer.describe(task.num_nodes)} on {result.offer.infra}.")
@@ -27,7 +29,7 @@ def show_plan(task: Task, name: str, in_full: bool, clone_disk_from: str | None)
             click.echo(offer_tables.reasons(result.placement.ruled_out))
         offer_tables.remark_on_ages(result.catalogs)
     else:
-        existing = connect().cluster(str(result.cluster_id))
+        existing = current_client().cluster(str(result.cluster_id))
         click.echo(f"The task would run on {existing.user}'s cluster {name}, which is {existing.status}.")
         question = f"Start cluster {name}?" if existing.status is ClusterStatus.STOPPED else None
     if in_full:

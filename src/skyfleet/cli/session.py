@@ -39,9 +39,9 @@ def report_unmatched(patterns: Sequence[str], names: Sequence[str]) -> None:
             remark(f"No cluster matches {pattern}." if is_glob(pattern) else f"Cluster {pattern} not found.")
 
 
-def confirm(question: str, yes: bool) -> None:
+def confirm(question: str, yes: bool, default: bool = True) -> None:
     if not yes:
-        click.confirm(question, default=True, abort=True, err=True)
+        click.confirm(question, default=default, abort=True, err=True)
 
 
 def announce(request_id: str) -> None:

@@ -17,6 +17,7 @@ from skyfleet.sdk.requests import RequestId
 from skyfleet.task.resources import WaitFor
 
 detach_run = click.option("--detach-run", "-d", is_flag=True, help="Return once the job is submitted.")
+any_owner = click.option("--any-owner", is_flag=True, help="Go on even if the cluster is a colleague's.")
 
 
 @click.command()
@@ -34,7 +35,7 @@ detach_run = click.option("--detach-run", "-d", is_flag=True, help="Return once 
 @options.yes
 @options.run_async
 @options.refused("--resize", is_flag=True)
-@options.workspace
+@any_owner
 @click.option(
     "--clone-disk-from", metavar="CLUSTER", help="Start from a copy of this stopped cluster's disk."
 )
@@ -52,6 +53,7 @@ def launch(
     clone_disk_from: str | None,
     yes: bool,
     run_async: bool,
+    any_owner: bool,
     **flags: Any,
 ) -> None:
     """Run a task on a new or existing cluster.
@@ -64,13 +66,21 @@ def launch(
     if dryrun or not yes:
         from skyfleet.cli.plan import show_plan  # noqa: PLC0415 - `launch -y` and `exec` should not wait for it
 
-        question = show_plan(task, name, dryrun, clone_disk_from)
+        question = show_plan(
+            task, name, dryrun, clone_disk_from, any_owner=any_owner, retry_until_up=retry_until_up
+        )
         if dryrun:
             return
         session.confirm(question or "", yes=question is None)
         ssh_hosts.offer()
     request_id = submission.launch(
-        task, name, retry_until_up, no_setup=no_setup, clone_disk_from=clone_disk_from, fast=fast
+        task,
+        name,
+        retry_until_up,
+        no_setup=no_setup,
+        clone_disk_from=clone_disk_from,
+        fast=fast,
+        any_owner=any_owner,
     )
     _see_through(request_id, name, run_async, detach_run, is_launch=True)
 
@@ -81,8 +91,14 @@ def launch(
 @task_flags
 @detach_run
 @options.run_async
+@any_owner
 def execute(
-    words: Sequence[str], cluster: str | None, detach_run: bool, run_async: bool, **flags: Any
+    words: Sequence[str],
+    cluster: str | None,
+    detach_run: bool,
+    run_async: bool,
+    any_owner: bool,
+    **flags: Any,
 ) -> None:
     """Run a task on a cluster that is up.
 
@@ -94,7 +110,7 @@ def execute(
         raise click.UsageError("Name a cluster, and a task file or a command.")
     name = _checked_name(name, " If -c belongs to your command, quote the command." * (cluster is not None))
     task = build_task([word for word in entrypoint if word], flags)
-    _see_through(submission.exec(task, name), name, run_async, detach_run)
+    _see_through(submission.exec(task, name, any_owner=any_owner), name, run_async, detach_run)
 
 
 def _see_through(

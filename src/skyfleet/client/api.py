@@ -1,6 +1,7 @@
-"""A typed method for each route."""
+"""A typed method for each route that the SDK shares with the CLI, and general ones for the rest."""
 
 import itertools
+import json
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Any, TypeVar
@@ -12,8 +13,10 @@ from pydantic import BaseModel
 from skyfleet.client.server import Server
 from skyfleet.client.transport import Transport
 from skyfleet.schemas.clusters import Cluster, ClusterEvent, HookLog
-from skyfleet.schemas.common import MAX_PAGE_SIZE, Page, Reply, ServerInfo
+from skyfleet.schemas.common import MAX_PAGE_SIZE, Page, Reply
 from skyfleet.schemas.costs import Cost, Grouping
+from skyfleet.schemas.events import Event
+from skyfleet.schemas.identity import ServerInfo
 from skyfleet.schemas.jobs import Job, LogChunk
 from skyfleet.schemas.managed import JobAttempt, JobEvent, JobFilter, ManagedJob, Sweep
 from skyfleet.schemas.offers import AcceleratorListing, AcceleratorQuery, Quote, QuoteRequest
@@ -31,34 +34,34 @@ _JSON = {"Content-Type": "application/json"}
 class Client:
     def __init__(self, server: Server) -> None:
         self.server = server
-        self._transport = Transport(server.endpoint, server.token, is_local=server.is_standalone)
+        self._transport = Transport(server)
 
     def info(self) -> ServerInfo:
-        return self._get(ServerInfo, "/v1/info")
+        return self.get(ServerInfo, "/v1/info")
 
     def clusters(self, names: Sequence[str] = (), all_users: bool = False) -> list[Cluster]:
-        return list(self._list(Cluster, "/v1/clusters", name=list(names), all_users=all_users))
+        return list(self.each(Cluster, "/v1/clusters", name=list(names), all_users=all_users))
 
     def cluster(self, name_or_id: str) -> Cluster:
-        return self._get(Cluster, _cluster_path(name_or_id))
+        return self.get(Cluster, _cluster_path(name_or_id))
 
     def events(self, cluster: str) -> list[ClusterEvent]:
-        return list(self._list(ClusterEvent, f"{_cluster_path(cluster)}/events"))
+        return list(self.each(ClusterEvent, f"{_cluster_path(cluster)}/events"))
 
     def hook_logs(self, cluster: str) -> list[HookLog]:
-        return list(self._list(HookLog, f"{_cluster_path(cluster)}/hooks"))
+        return list(self.each(HookLog, f"{_cluster_path(cluster)}/hooks"))
 
     def jobs(
         self, cluster: str, all_users: bool = False, unfinished: bool = False, at_most: int | None = None
     ) -> list[Job]:
         return list(
-            self._list(
+            self.each(
                 Job, f"{_cluster_path(cluster)}/jobs", at_most, all_users=all_users, unfinished=unfinished
             )
         )
 
     def job(self, cluster: str, job_id: int) -> Job:
-        return self._get(Job, f"{_cluster_path(cluster)}/jobs/{job_id}")
+        return self.get(Job, f"{_cluster_path(cluster)}/jobs/{job_id}")
 
     def log_events(
         self, cluster: str, job_id: int, follow: bool, tail: int = 0
@@ -83,27 +86,42 @@ class Client:
         return event
 
     def managed_jobs(self, wanted: JobFilter, at_most: int | None = None) -> list[ManagedJob]:
-        return list(self._list(ManagedJob, "/v1/jobs", at_most, **wanted.model_dump(mode="json")))
+        return list(self.each(ManagedJob, "/v1/jobs", at_most, **wanted.model_dump(mode="json")))
 
     def sweeps(self, wanted: JobFilter, at_most: int | None = None) -> list[Sweep]:
-        return list(self._list(Sweep, "/v1/sweeps", at_most, **wanted.model_dump(mode="json")))
+        return list(self.each(Sweep, "/v1/sweeps", at_most, **wanted.model_dump(mode="json")))
 
     def managed_job(self, job_id: int) -> ManagedJob:
-        return self._get(ManagedJob, f"/v1/jobs/{job_id}")
+        return self.get(ManagedJob, f"/v1/jobs/{job_id}")
 
     def job_attempts(self, job_id: int) -> list[JobAttempt]:
-        return list(self._list(JobAttempt, f"/v1/jobs/{job_id}/attempts"))
+        return list(self.each(JobAttempt, f"/v1/jobs/{job_id}/attempts"))
 
     def job_events(self, job_id: int, follow: bool) -> Iterator[JobEvent | ManagedJob]:
         """From the first, with the job as it stands after each batch and at the end."""
+        shapes: dict[str, type[JobEvent | ManagedJob]] = {
+            "event": JobEvent,
+            "job": ManagedJob,
+            "end": ManagedJob,
+        }
         for event in self._transport.events(f"/v1/jobs/{job_id}/stream", {"follow": follow}):
-            yield (JobEvent if event.event == "event" else ManagedJob).model_validate_json(event.data)
+            if shape := shapes.get(event.event):
+                yield shape.model_validate_json(event.data)
+
+    def workspace_events(self, after: int | None, follow: bool) -> Iterator[Event]:
+        start = {} if after is None else {"after": after}
+        for event in self._transport.events("/v1/events/stream", {"follow": follow, **start}):
+            if event.event == "event":
+                yield Event.model_validate_json(event.data)
+
+    def require_login_page(self) -> None:
+        self._transport.call("GET", "/v1/login")
 
     def buckets(self) -> list[Bucket]:
-        return list(self._list(Bucket, "/v1/storage"))
+        return list(self.each(Bucket, "/v1/storage"))
 
     def costs(self, by: Grouping, days: float, all_users: bool, at_most: int | None = None) -> list[Cost]:
-        return list(self._list(Cost, "/v1/costs", at_most, by=by, days=str(days), all_users=all_users))
+        return list(self.each(Cost, "/v1/costs", at_most, by=by, days=str(days), all_users=all_users))
 
     def quote(self, request: QuoteRequest) -> Quote:
         content = request.model_dump_json(exclude_defaults=True)
@@ -134,7 +152,7 @@ class Client:
         return Request.model_validate_json(event.data)
 
     def request(self, request_id: UUID) -> Request:
-        return self._get(Request, f"/v1/requests/{request_id}")
+        return self.get(Request, f"/v1/requests/{request_id}")
 
     def requests(
         self,
@@ -143,7 +161,7 @@ class Client:
         cluster: str | None = None,
         at_most: int | None = None,
     ) -> Iterator[Request]:
-        return self._list(
+        return self.each(
             Request, "/v1/requests", at_most, unfinished=unfinished, all_users=all_users, cluster=cluster
         )
 
@@ -164,10 +182,14 @@ class Client:
             "PUT", f"/v1/uploads/{digest}", rewound, headers={"Content-Type": "application/x-tar"}
         )
 
-    def _get(self, shape: type[Item], path: str) -> Item:
+    def send(self, method: str, path: str, body: object = None, **options: Any) -> bytes:
+        content = None if body is None else json.dumps(body)
+        return self._transport.call(method, path, lambda: content, headers=_JSON, **options)
+
+    def get(self, shape: type[Item], path: str) -> Item:
         return shape.model_validate_json(self._transport.call("GET", path))
 
-    def _list(
+    def each(
         self, shape: type[Item], path: str, at_most: int | None = None, **filters: Any
     ) -> Iterator[Item]:
         def every_item() -> Iterator[Item]:
@@ -183,6 +205,10 @@ class Client:
         return itertools.islice(every_item(), at_most)
 
 
-def _cluster_path(name_or_id: str) -> str:
+def path_of(*parts: str) -> str:
     # Dots too, or ".." would be a step up the path.
-    return "/v1/clusters/" + quote(name_or_id, safe="", errors="replace").replace(".", "%2E")
+    return "/v1/" + "/".join(quote(part, safe="", errors="replace").replace(".", "%2E") for part in parts)
+
+
+def _cluster_path(name_or_id: str) -> str:
+    return path_of("clusters", name_or_id)

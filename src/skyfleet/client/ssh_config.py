@@ -3,6 +3,7 @@
 Each server has a config, known hosts, and a file that tells the proxy command how to reach the server.
 """
 
+import dataclasses
 import hashlib
 import json
 import os
@@ -89,7 +90,7 @@ class SshConfig:
             ]
             shared = _SHARED.format(id=cluster.id, known_hosts=str(known_hosts).replace("%", "%%"))
             blocks.append(f"Host {' '.join(hosts)}\n{shared}")
-        write_private(login, json.dumps(way))
+        write_private(login, json.dumps(way | {"workspace": server.workspace}))
         write_private(known_hosts, "".join(f"skyfleet-{c.id} {c.ssh_host_key}\n" for c in usable))
         write_private(config, "".join(blocks))
         return config
@@ -102,5 +103,7 @@ def server_in(login: Path) -> Server:
     except (OSError, ValueError):
         raise SkyfleetError(f"Cannot read {login}. Run 'skyfleet ssh-config'.") from None
     if "home" in way:
-        return standalone_server(Home(Path(way["home"])), lambda text: print(text, file=sys.stderr))
-    return Server(way["endpoint"], way["token"], is_standalone=False)
+        server = standalone_server(Home(Path(way["home"])), lambda text: print(text, file=sys.stderr))
+    else:
+        server = Server(way["endpoint"], way["token"], is_standalone=False)
+    return dataclasses.replace(server, workspace=way.get("workspace"))

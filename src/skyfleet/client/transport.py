@@ -9,8 +9,11 @@ import httpx
 import tenacity
 from httpx_sse import EventSource, ServerSentEvent
 
+import skyfleet
+from skyfleet.client.server import Server
 from skyfleet.errors import (
     ConflictError,
+    ForbiddenError,
     InvalidError,
     NotFoundError,
     SkyfleetError,
@@ -18,7 +21,7 @@ from skyfleet.errors import (
     TransientError,
     of_kind,
 )
-from skyfleet.schemas.common import ERROR_TYPE
+from skyfleet.schemas.common import ERROR_TYPE, VERSION_HEADER
 
 TIMEOUT = httpx.Timeout(60, connect=5)
 # A server that has never answered is probably the wrong address; one that has is probably restarting.
@@ -27,11 +30,15 @@ PATIENCE_SECONDS = 60
 
 Value = TypeVar("Value")
 
+# A route, a method or a field.
+_UNKNOWN_TO_IT = (404, 405, 422)
 _ERRORS = {
+    403: ForbiddenError,
     404: NotFoundError,
     409: ConflictError,
     413: TooLargeError,
     422: InvalidError,
+    429: TransientError,
     502: TransientError,
     503: TransientError,
     504: TransientError,
@@ -39,15 +46,15 @@ _ERRORS = {
 
 
 class Transport:
-    def __init__(self, endpoint: str, token: str, *, is_local: bool = False) -> None:
-        self.endpoint = endpoint.rstrip("/")
+    def __init__(self, server: Server) -> None:
+        self.endpoint = server.endpoint.rstrip("/")
         self._patience = PATIENCE_AT_FIRST_SECONDS
         self._http = httpx.Client(
             base_url=self.endpoint,
-            headers={"Authorization": f"Bearer {token}"},
+            headers=server.headers,
             timeout=TIMEOUT,
             # A proxy must not see the local token, and plain HTTP need not load certificates.
-            trust_env=not is_local,
+            trust_env=not server.is_standalone,
             verify=not self.endpoint.lower().startswith("http://"),
         )
 
@@ -105,15 +112,22 @@ class Transport:
 
     def _checked(self, response: httpx.Response) -> httpx.Response:
         self._patience = PATIENCE_SECONDS
-        if response.is_success:
+        is_ours = VERSION_HEADER in response.headers
+        if response.is_success or (is_ours and response.status_code == httpx.codes.SEE_OTHER):
             return response
         response.read()
         if response.status_code == httpx.codes.UNAUTHORIZED:
-            raise SkyfleetError(f"The server at {self.endpoint} refused the token. Check SKYFLEET_TOKEN.")
+            raise SkyfleetError(
+                f"The server at {self.endpoint} refused the token. "
+                "Run 'skyfleet api login', or check SKYFLEET_TOKEN."
+            )
         is_problem = response.headers.get("content-type") == "application/problem+json"
         problem = (
             response.json() if is_problem else {"detail": f"{self.endpoint} answered {response.status_code}."}
         )
         if problem.get("type", "").startswith(ERROR_TYPE):
             raise of_kind(problem["type"].removeprefix(ERROR_TYPE), problem["detail"])
-        raise _ERRORS.get(response.status_code, SkyfleetError)(problem["detail"])
+        theirs, advice = response.headers.get(VERSION_HEADER, skyfleet.__version__), ""
+        if theirs != skyfleet.__version__ and response.status_code in _UNKNOWN_TO_IT:
+            advice = f" (The server is version {theirs}, and this client {skyfleet.__version__}.)"
+        raise _ERRORS.get(response.status_code, SkyfleetError)(problem["detail"] + advice)

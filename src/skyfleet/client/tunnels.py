@@ -32,7 +32,7 @@ def open_tunnel(server: Server, cluster_id: str, node: int, port: int | None) ->
     try:
         return connect(
             f"{base}/v1/clusters/{quote(cluster_id, safe='')}/tunnel?{query}",
-            additional_headers={"Authorization": f"Bearer {server.token}"},
+            additional_headers=server.headers,
             proxy=None if server.is_standalone else True,
             compression=None,
             open_timeout=OPENING_SECONDS,
@@ -43,7 +43,7 @@ def open_tunnel(server: Server, cluster_id: str, node: int, port: int | None) ->
         detail = f"{server.endpoint} answered {status}. Does its proxy pass WebSockets?"
         with contextlib.suppress(ValueError, KeyError, TypeError):
             detail = json.loads(refusal.response.body)["detail"]
-        raise (TransientError if status >= 502 else SkyfleetError)(detail) from None
+        raise (TransientError if status >= 502 or status == 429 else SkyfleetError)(detail) from None
     except (OSError, WebSocketException) as error:
         raise TransientError(f"Cannot reach the server at {server.endpoint}: {error}") from None
 

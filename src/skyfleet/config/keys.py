@@ -1,16 +1,19 @@
 """SkyPilot's config keys, and which of them are the admin's alone."""
 
+import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from skyfleet.task.fields import suggest
+from pydantic import ValidationError
+
+from skyfleet.config.tenants import Tenants
+from skyfleet.task.explain import explain
+from skyfleet.task.fields import storable, suggest
 from skyfleet.task.infra import CLOUDS
 from skyfleet.task.problems import KeyedError, KeyPath
 
 Layer = dict[str, Any]
-
-NO_ADMIN_POLICY = "cannot be applied yet, and nothing is launched without it; remove it to launch"
 
 # Under a provider: settings for one region, context or Slurm cluster.
 BY_PLACE = ("region_configs", "context_configs", "cluster_configs")
@@ -41,7 +44,8 @@ _FOR_CLIENTS = {
     "oci": "vcn_ocid vcn_subnet image_tag_general image_tag_gpu",
 }
 _ADMINS_SECTIONS = """api_server allowed_clouds workspaces rbac admin_policy db daemons metrics logs
-    dashboard plugins workspace_config buckets"""
+    dashboard plugins workspace_config buckets tenants"""
+_WHOLE_SERVERS = "api_server active_workspace workspaces rbac db daemons plugins"
 _ADMINS_KEYS = """disabled capabilities ssh_proxy_command profile project_id tenant_id credentials_file_path
     controller allowed_contexts allowed_clusters allowed_node_pools allowed_nodes namespace autoscaler
     pricing auto_mounts submit_as_user lost_after workdir tmpdir gpu_partition_map partition_configs
@@ -78,10 +82,26 @@ def check(layer: Layer) -> Iterator[tuple[KeyPath, str]]:
                     f"unknown key, which is ignored; {suggest(key, known, 'the keys here are')}",
                 )
     log_retention_hours(layer)
+    _check_tenants(layer, ())
     for workspace, settings in layer.get("workspaces", {}).items():
         _require(settings, dict, ("workspaces", workspace))
+        _check_tenants(settings, ("workspaces", workspace))
         for cloud in settings.keys() & set(CLOUDS):
             yield from _check_provider(cloud, settings[cloud], ("workspaces", workspace, cloud))
+
+
+def well_formed(layer: Layer) -> Layer:
+    storable(
+        json.dumps(layer, ensure_ascii=False, allow_nan=False).replace("\\\\", "").replace("\\u0000", "\0")
+    )
+    list(check(layer))
+    return layer
+
+
+def for_one_workspace(layer: Layer) -> Layer:
+    for section in sorted(layer.keys() & set(_WHOLE_SERVERS.split())):
+        raise KeyedError((section,), f"{section} is not a setting of one workspace's")
+    return layer
 
 
 def log_retention_hours(layer: Layer) -> float:
@@ -147,6 +167,15 @@ def _check_provider(cloud: str, section: Any, at: KeyPath) -> Iterator[tuple[Key
                 (*at, key),
                 f"unknown key, which is ignored; {suggest(key, _keys_of(cloud), 'the keys here are')}",
             )
+
+
+def _check_tenants(layer: Layer, at: KeyPath) -> None:
+    try:
+        if "tenants" in layer:
+            Tenants.model_validate(layer["tenants"])
+    except ValidationError as error:
+        key, message = explain(Tenants, error.errors()[0])
+        raise KeyedError((*at, "tenants", *key), message) from None
 
 
 def _require(value: object, shape: type, at: KeyPath) -> None:

@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from skyfleet.config.keys import BY_PLACE, Layer
 from skyfleet.config.pods import merge_pods
+from skyfleet.config.tenants import Tenants
 from skyfleet.task.infra import cloud_name
 
 # The key that lists a provider's usable places, and what it calls one.
@@ -37,11 +38,22 @@ class Config:
     workspace: str
     # The user's, the project's, the task's and the flag's, with only what a client may set.
     client: Sequence[Layer] = ()
+    # The workspace's, as set through the API.
+    stored: Layer = field(default_factory=dict)
 
     @property
     def layers(self) -> list[Layer]:
         everyones = {key: value for key, value in self.server.items() if key != "workspaces"}
-        return [everyones, self.server.get("workspaces", {}).get(self.workspace, {}), *self.client]
+        return [
+            everyones,
+            self.server.get("workspaces", {}).get(self.workspace, {}),
+            self.stored,
+            *self.client,
+        ]
+
+    @property
+    def tenants(self) -> Tenants:
+        return Tenants.model_validate(self.merged().get("tenants", {}))
 
     def merged(self) -> Layer:
         return functools.reduce(merge, self.layers)
@@ -67,7 +79,7 @@ class Config:
     def why_disabled(self, cloud: str) -> str | None:
         allowed = self.merged().get("allowed_clouds")
         if allowed is not None and cloud not in (cloud_name(str(name)) for name in allowed):
-            return "the server's allowed_clouds leaves it out"
+            return "the admin's allowed_clouds leaves it out"
         if self.of_provider(cloud).get("disabled"):
             return f"the server's config disables it for workspace {self.workspace}"
         return None

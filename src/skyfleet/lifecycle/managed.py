@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from pydantic import BaseModel
 
+from skyfleet.lifecycle.quotas import Refusal
 from skyfleet.schemas.managed import Cause, ManagedJobStatus
 from skyfleet.schemas.offers import Offer
 
@@ -50,6 +51,12 @@ class AttemptState(BaseModel):
     refusals: int = 0
     tried: list[str] = []
     retry_at: datetime | None = None
+    # Set if it was a quota here, and no provider, that refused it last.
+    over_quota: Refusal | None = None
+    # Its nodes, each counted once for each GPU that it asks for.
+    size: float = 1
+    # The number of the job that it makes room for.
+    preempted_by: int | None = None
     # In a group: the addresses that its nodes have been given, once it has been told to start.
     peers: dict[str, str] | None = None
 
@@ -66,6 +73,18 @@ class AttemptState(BaseModel):
             return 0
         hours = ((self.released_at or now) - self.placed_at).total_seconds() / 3600
         return self.offer.price * self.num_nodes * hours
+
+
+class Claim(BaseModel, frozen=True):
+    """What other workspaces are told of the front of a waitlist, while machines are short."""
+
+    size: float
+    queued_at: datetime
+    tried_at: datetime | None
+    # It was refused, and waits for its next try.
+    is_resting: bool
+    # Since when it would have asked, but for another workspace's turn.
+    wants_at: datetime | None
 
 
 class TaskState(BaseModel):

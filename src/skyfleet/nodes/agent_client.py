@@ -51,6 +51,10 @@ class AgentClient:
         report: pb.Report = self._call("Describe", pb.Empty(), timeout)
         return report
 
+    def metrics(self, seconds: float, points: int) -> pb.MetricsReply:
+        reply: pb.MetricsReply = self._call("Metrics", pb.MetricsRequest(seconds=seconds, points=points))
+        return reply
+
     def submit(self, spec: pb.JobSpec) -> None:
         self._call("Submit", spec)
 

@@ -36,6 +36,7 @@ def agent_config(trust: Trust, settings: Settings) -> AgentConfig:
         ssh_host_key=trust.ssh_host_key.encode(),
         autostop_patience_seconds=settings.autostop_patience_seconds,
         unacknowledged_grace_seconds=settings.unacknowledged_grace_seconds,
+        metrics_seconds=settings.metrics_seconds,
     )
 
 

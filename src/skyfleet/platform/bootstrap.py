@@ -1,33 +1,37 @@
 """Makes a database ready to serve. Safe to run at every start."""
 
-import contextlib
 import uuid
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import select, update
 from sqlalchemy.exc import OperationalError
+from sqlalchemy.orm import Session
 
-from skyfleet.errors import TransientError
+from skyfleet.errors import ConflictError, TransientError
+from skyfleet.platform import enabling
 from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.trust import Trust
-from skyfleet.providers.errors import DeniedError
-from skyfleet.providers.protocol import Importing
-from skyfleet.providers.registry import provider_class
-from skyfleet.store import identity
+from skyfleet.schemas.identity import Role
+from skyfleet.store import audit, people, tokens, workspaces
 from skyfleet.store.migrations.migrate import migrate
-from skyfleet.store.tables import Account, Deployment
+from skyfleet.store.tables import Deployment, Token
 
 
 def bootstrap(
-    runtime: Runtime, user: str, workspace: str, token: str, accounts: Mapping[str, Mapping[str, Any]]
+    runtime: Runtime,
+    user: str,
+    workspace: str,
+    token: str,
+    role: Role | None,
+    accounts: Mapping[str, Mapping[str, Any]],
 ) -> None:
+    """With no role, the user is a server admin."""
     try:
         runtime.engine.connect().close()
     except OperationalError as error:
         raise TransientError(f"Cannot reach the database: {error.orig}") from None
-    accounts = {name: _with_credentials(name, account) for name, account in accounts.items()}
+    accounts = {name: enabling.with_credentials(name, account) for name, account in accounts.items()}
     with runtime.transaction() as session:
         migrate(session.connection())
         if deployment := session.scalar(select(Deployment)):
@@ -37,20 +41,28 @@ def bootstrap(
             session.add(
                 Deployment(id=deployment_id, sealed_trust=Trust.issue(deployment_id).seal(runtime.sealer))
             )
-        caller = identity.enrol(session, user, workspace, token)
-        for provider, config in accounts.items():
-            existing = session.scalar(
-                select(Account).filter_by(workspace_id=caller.workspace_id, provider=provider)
-            )
-            account = existing or Account(**caller.tenancy, provider=provider)
-            account.sealed_config = runtime.sealer.seal(config)
-            session.add(account)
+        tenancy = _enrol(session, user, workspace, token, role, runtime.settings.is_standalone)
+        for provider, account in accounts.items():
+            enabling.save(runtime, session, tenancy, provider, account)
+        detail = f"user={user} role={role or 'server admin'} providers={','.join(accounts)}"
+        audit.record(session, "admin init", workspace, detail, workspace_id=tenancy["workspace_id"])
 
 
-def _with_credentials(name: str, account: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Only where the account's file exists, since importing a provider takes a while."""
-    if "config" in account and Path(account["config"]).exists():
-        provider = provider_class(name)
-        with contextlib.suppress(DeniedError):  # `check` says what is wrong with the file
-            return provider.with_credentials(account) if issubclass(provider, Importing) else account
-    return account
+def _enrol(
+    session: Session, name: str, workspace: str, token: str, role: Role | None, is_standalone: bool
+) -> dict[str, uuid.UUID]:
+    """A token that is known gives no rights again, so that an upgrade undoes no admin's decision."""
+    workspaces.add(session, workspace)
+    known = session.scalar(select(Token).filter_by(sha256=tokens.hashed(token)))
+    user_id = known.owner_id if known else people.ensure(session, name).id
+    tenancy = {"workspace_id": workspaces.require(session, workspace).id, "owner_id": user_id}
+    if known is None:
+        user = people.require(session, name)
+        if user.is_disabled:
+            raise ConflictError(f"User {name} is disabled. Name another with --user.")
+        user.is_server_admin |= role is None
+        tokens.add(session, token, user_id, "init")
+        people.grant(session, tenancy, role or Role.ADMIN, user_id)
+    elif is_standalone:  # its owner has no other way in
+        session.execute(update(Token).filter_by(id=known.id).values(expires_at=None))
+    return tenancy

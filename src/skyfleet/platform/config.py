@@ -1,16 +1,17 @@
-"""The config that applies to one command: the server's file, under what its client sent."""
+"""The config that applies to one command: the server's file and its workspace's, under its client's."""
 
-import functools
 from collections.abc import Sequence
 from uuid import UUID
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
+from sqlalchemy.orm import Session
 
 from skyfleet.config import files, keys
 from skyfleet.config.layers import Config
-from skyfleet.errors import InvalidError
 from skyfleet.platform.runtime import Runtime
 from skyfleet.store.tables import Workspace
+
+_WORKSPACE = select(Workspace.name, Workspace.config).where(Workspace.id == bindparam("id"))
 
 
 def server_file(runtime: Runtime) -> files.Loaded:
@@ -19,16 +20,11 @@ def server_file(runtime: Runtime) -> files.Loaded:
 
 
 def config_for(runtime: Runtime, workspace_id: UUID, client: Sequence[keys.Layer] = ()) -> Config:
-    return Config(server_file(runtime).values, _name_of(runtime, workspace_id), client)
+    [(name, stored)] = runtime.read(_WORKSPACE, id=workspace_id)
+    return Config(server_file(runtime).values, name, client, stored or {})
 
 
-def refuse_admin_policy(runtime: Runtime) -> None:
-    """Running without a policy that the admin has set would let through what it forbids."""
-    loaded = server_file(runtime)
-    if "admin_policy" in loaded.values:
-        raise InvalidError(str(loaded.document.problem(("admin_policy",), keys.NO_ADMIN_POLICY)))
-
-
-@functools.lru_cache(maxsize=1024)
-def _name_of(runtime: Runtime, workspace_id: UUID) -> str:
-    return str(runtime.read(select(Workspace.name).filter_by(id=workspace_id))[0].name)
+def config_in(runtime: Runtime, session: Session, workspace_id: UUID) -> Config:
+    """For a caller in a transaction, who must not wait for a second connection."""
+    name, stored = session.connection().execute(_WORKSPACE, {"id": workspace_id}).one()
+    return Config(server_file(runtime).values, name, stored=stored or {})

@@ -9,7 +9,7 @@ import structlog
 from sqlalchemy import bindparam, select
 from sqlalchemy.exc import InterfaceError, InternalError, OperationalError
 
-from skyfleet.errors import SkyfleetError, TransientError, kind_of
+from skyfleet.errors import ForbiddenError, SkyfleetError, TransientError, kind_of
 from skyfleet.platform import telemetry
 from skyfleet.platform.locks import Locks
 from skyfleet.platform.runtime import Runtime
@@ -26,7 +26,7 @@ from skyfleet.platform.workflow import (
     Workflow,
 )
 from skyfleet.schemas.requests import RequestKind, RequestStatus
-from skyfleet.store import commands
+from skyfleet.store import audit, commands
 from skyfleet.store.database import Signals, now
 from skyfleet.store.tables import Command
 
@@ -165,6 +165,10 @@ class Runner:
             self._record_outcome(transaction, None, woken_at)
         else:
             command.error, command.error_kind = message, kind_of(error)
+            if isinstance(error, ForbiddenError) and not command.managed_job_id:  # a job only waits
+                who = {"workspace_id": command.workspace_id, "user_id": command.owner_id}
+                target = f"/v1/requests/{command.id}"
+                audit.record(transaction.session, command.kind, target, message, is_allowed=False, **who)
             self._begin_undo(transaction, RequestStatus.FAILED)
 
     def _heed_cancellation(self, transaction: Transaction) -> None:

@@ -19,11 +19,12 @@ class Sealer:
             raise SkyfleetError(
                 "Each of SKYFLEET_ENCRYPTION_KEYS must be 32 random bytes in base64."
             ) from None
-        self._fingerprint_key = hashlib.sha256(b"fingerprint:" + keys[0].encode()).digest()
+        self._fingerprint_keys = [hashlib.sha256(b"fingerprint:" + key.encode()).digest() for key in keys]
+        # How every value that is sealed now starts.
+        self.prefix = f"{next(iter(self._keys))}:"
 
     def seal(self, value: Any) -> str:
-        key_id, key = next(iter(self._keys.items()))
-        return f"{key_id}:{key.encrypt(json.dumps(value).encode()).decode()}"
+        return self.prefix + next(iter(self._keys.values())).encrypt(json.dumps(value).encode()).decode()
 
     def open(self, sealed: str) -> Any:
         key_id, _, token = sealed.partition(":")
@@ -33,8 +34,7 @@ class Sealer:
             )
         return json.loads(self._keys[key_id].decrypt(token))
 
-    def fingerprint(self, value: Any) -> str:
-        """Keyed, so that a stored fingerprint is no way to guess a secret that went into it."""
-        return hmac.new(
-            self._fingerprint_key, json.dumps(value, sort_keys=True).encode(), "sha256"
-        ).hexdigest()
+    def fingerprints(self, value: Any) -> list[str]:
+        """Under each key, so that a stored one is no way to guess a secret that went into it."""
+        content = json.dumps(value, sort_keys=True).encode()
+        return [hmac.new(key, content, "sha256").hexdigest() for key in self._fingerprint_keys]

@@ -1,12 +1,25 @@
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, SecretStr, ValidationError
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    FilePath,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from skyfleet.errors import SkyfleetError
 from skyfleet.schemas.uploads import MAX_UPLOAD_BYTES
+
+_COMMA_SEPARATED = BeforeValidator(
+    lambda text: [word.strip() for word in text.split(",")] if isinstance(text, str) else text
+)
+Url = Annotated[str, Field(pattern=r"^https?://[^/?#\s]+(/[^?#\s]*)?$")]
 
 
 class Settings(BaseSettings):
@@ -19,7 +32,7 @@ class Settings(BaseSettings):
     database_url: SecretStr
     redis_url: SecretStr
     # Comma-separated. The first seals; all of them open.
-    encryption_keys: Annotated[list[SecretStr], NoDecode, BeforeValidator(lambda keys: keys.split(","))]
+    encryption_keys: Annotated[list[SecretStr], NoDecode, _COMMA_SEPARATED]
     blob_folder: Path
 
     # Separated as in PATH. The first that exists is the server's config.
@@ -38,6 +51,25 @@ class Settings(BaseSettings):
     api_port: int = 46580
     # A listening socket to serve instead, so that callers queue while the API restarts.
     api_socket_fd: int | None = None
+    # Where users and their jobs reach the API.
+    public_url: Annotated[Url, AfterValidator(lambda url: url.rstrip("/"))] | None = None
+    tls_certificate_file: FilePath | None = None
+    tls_key_file: FilePath | None = None
+    # Addresses and networks whose X-Forwarded-For is believed.
+    trusted_proxies: Annotated[list[str], NoDecode, _COMMA_SEPARATED] = ["127.0.0.1"]
+    # For each user, at each replica. Ten seconds' worth may come at once.
+    requests_per_second: float = Field(100, gt=0)
+    open_requests: int = Field(1000, gt=0)
+
+    oidc_issuer: Url | None = None
+    oidc_client_id: str = ""
+    oidc_client_secret: SecretStr | None = None
+    oidc_scopes: str = "openid email profile"
+    oidc_name_claim: str = "email"
+    oidc_groups_claim: str = "groups"
+    oidc_admin_groups: Annotated[list[str], NoDecode, _COMMA_SEPARATED] = []
+    login_hours: float = Field(7 * 24, gt=0, le=1e5)
+
     # Where the other services reach this status-refresher.
     lines_host: str = "127.0.0.1"
 
@@ -57,13 +89,32 @@ class Settings(BaseSettings):
     expiry_seconds: float = Field(60, gt=0)
     autostop_patience_seconds: float = 60
     unacknowledged_grace_seconds: float = 24 * 3600
+    # How often an agent samples its node's use.
+    metrics_seconds: float = Field(15, gt=0)
+    # The pause before a webhook's second try. The later ones are multiples of it.
+    webhook_retry_seconds: float = Field(5, gt=0)
+    event_days: float = Field(30, gt=0, le=1e5)
+    audit_days: float = Field(400, gt=0, le=1e5)
+
+    @model_validator(mode="after")
+    def _whole(self) -> Self:
+        if self.oidc_issuer and not (self.public_url and self.oidc_client_id):
+            raise ValueError("SKYFLEET_OIDC_ISSUER needs SKYFLEET_OIDC_CLIENT_ID and SKYFLEET_PUBLIC_URL")
+        if self.tls_key_file and not self.tls_certificate_file:
+            raise ValueError("SKYFLEET_TLS_KEY_FILE needs SKYFLEET_TLS_CERTIFICATE_FILE")
+        return self
 
 
 def load_settings() -> Settings:
     try:
         return Settings()
     except ValidationError as error:
-        problems = [f"SKYFLEET_{str(found['loc'][0]).upper()}: {found['msg']}" for found in error.errors()]
+        problems = [
+            f"SKYFLEET_{str(found['loc'][0]).upper()}: {found['msg']}"
+            if found["loc"]
+            else found["msg"].removeprefix("Value error, ")
+            for found in error.errors()
+        ]
         raise SkyfleetError(
             "\n".join(["The server's settings are incomplete or wrong.", *problems])
         ) from None

@@ -130,6 +130,10 @@ class Work:
         parsed: Body = self._parsed[shape]
         return parsed
 
+    def rewrite_body(self, transaction: Transaction, body: dict[str, Any]) -> None:
+        transaction.command.body = self._body = body
+        self._parsed.clear()
+
     def field(self, name: str) -> Any:
         """For a step that several kinds of command share, of which only some have the field."""
         return self._body.get(name)

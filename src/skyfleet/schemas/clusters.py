@@ -4,7 +4,7 @@ from uuid import UUID
 
 from pydantic import Field
 
-from skyfleet.schemas.common import Reply
+from skyfleet.schemas.common import OpenEnum, Reply
 from skyfleet.schemas.offers import Offer
 from skyfleet.task.resources import Autostop
 
@@ -18,11 +18,12 @@ class ClusterStatus(StrEnum):
     TERMINATED = "TERMINATED"
 
 
-class EndCause(StrEnum):
+class EndCause(OpenEnum):
     DOWN = "down"
     AUTODOWN = "autodown"
     VANISHED = "vanished"
     LAUNCH_UNDONE = "launch_undone"
+    RECLAIMED = "reclaimed"
 
 
 class Cluster(Reply):

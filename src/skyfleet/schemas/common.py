@@ -1,11 +1,24 @@
-from typing import Generic, TypeVar
+from enum import StrEnum
+from typing import Generic, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
 MAX_PAGE_SIZE = 1000
 ERROR_TYPE = "urn:skyfleet:error:"
+WORKSPACE_HEADER = "Skyfleet-Workspace"
+VERSION_HEADER = "Skyfleet-Version"
 
 Item = TypeVar("Item")
+
+
+class OpenEnum(StrEnum):
+    """Takes a value that it does not know, so that a client can read a later server's replies."""
+
+    @classmethod
+    def _missing_(cls, value: object) -> Self:
+        later = str.__new__(cls, value)
+        later._name_ = later._value_ = str(value)
+        return later
 
 
 class Reply(BaseModel):
@@ -28,9 +41,3 @@ class Problem(Reply):
     title: str
     status: int
     detail: str
-
-
-class ServerInfo(Reply):
-    version: str
-    user: str
-    workspace: str

@@ -7,7 +7,7 @@ from uuid import UUID
 
 from pydantic import AwareDatetime, Field
 
-from skyfleet.schemas.common import Reply
+from skyfleet.schemas.common import OpenEnum, Reply
 from skyfleet.schemas.jobs import JobId
 from skyfleet.schemas.offers import Offer
 from skyfleet.task.fields import Model, Text
@@ -38,12 +38,14 @@ class ManagedJobStatus(StrEnum):
         return self in (ManagedJobStatus.SUCCEEDED, ManagedJobStatus.CANCELLED) or self.is_failed()
 
 
-class Cause(StrEnum):
+class Cause(OpenEnum):
     """Why an attempt ended."""
 
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     LOST = "lost"
+    # Here, for a job of a higher priority.
+    PREEMPTED = "preempted"
     LAUNCH_FAILED = "launch_failed"
     # Its cluster ended itself by autodown before the server heard the result.
     UNKNOWN = "unknown"
@@ -54,6 +56,7 @@ class Cause(StrEnum):
 class Waiting(Reply):
     behind: int | None = Field(None, description="The job that goes first; the rest is then that job's.")
     tried: list[str] = Field([], description="Each place that has refused, and why.")
+    limit: str | None = Field(None, description="A quota, or another workspace's turn. Null for capacity.")
     next_try_at: datetime | None = None
 
 
@@ -124,7 +127,7 @@ class JobAttempt(Reply):
     cost: float = Field(description="US dollars, from `placed_at` to `released_at`.")
 
 
-class EventKind(StrEnum):
+class EventKind(OpenEnum):
     NOTE = "note"
     STARTED = "started"
     ENDED = "ended"

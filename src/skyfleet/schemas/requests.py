@@ -1,6 +1,5 @@
 """Commands: what a client sends, and the request that it gets back to follow."""
 
-import json
 from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Self
@@ -10,13 +9,13 @@ from pydantic import AfterValidator, Field, model_validator
 
 from skyfleet.config import keys
 from skyfleet.schemas.clusters import EndCause
-from skyfleet.schemas.common import Reply
+from skyfleet.schemas.common import OpenEnum, Reply
 from skyfleet.schemas.jobs import JobId
 from skyfleet.schemas.offers import CatalogAge, Host, Offer, Placement, ProviderCheck
 from skyfleet.schemas.storage import BucketMount, Volume
 from skyfleet.schemas.uploads import MAX_ARCHIVES, Digest, Mount
 from skyfleet.task import graph, sweeps
-from skyfleet.task.fields import ClusterName, Count, Model, Script, TaskName, Text, storable
+from skyfleet.task.fields import ClusterName, Count, Model, Script, TaskName, Text
 from skyfleet.task.model import TaskSpec, TimeLimit
 from skyfleet.task.overrides import Hook
 from skyfleet.task.resources import Autostop
@@ -24,7 +23,7 @@ from skyfleet.task.storage import WORKDIR, MountPath, VolumeMount
 from skyfleet.task.units import MAX_SECONDS
 
 
-class RequestKind(StrEnum):
+class RequestKind(OpenEnum):
     LAUNCH = "launch"
     PLAN = "plan"
     EXEC = "exec"
@@ -50,16 +49,26 @@ class RequestKind(StrEnum):
     VOLUMES_APPLY = "volumes/apply"
     VOLUMES_INSPECT = "volumes/inspect"
     VOLUMES_DELETE = "volumes/delete"
+    PROVIDERS_ENABLE = "providers/enable"
     # Filed by the fleet when a node's token for a bucket is due to be replaced.
     RENEW = "renew"
     # Filed by the fleet when a cluster has been idle for as long as its autostop says.
     IDLE = "idle"
+    # Filed by the fleet when a cluster has passed the admin's limit on idleness or on low GPU use.
+    RECLAIM = "reclaim"
     JOBS_LAUNCH = "jobs/launch"
     JOBS_CANCEL = "jobs/cancel"
     JOBS_RETRY = "jobs/retry"
     # Filed by the jobs controller: to tell a group's task of its peers, and to run an `event_callback`.
     JOIN = "join"
     CALLBACK = "callback"
+
+
+# On a colleague's, the first three take `any_owner`, and the rest take an admin.
+ON_ONES_OWN_CLUSTER = (
+    *(RequestKind.LAUNCH, RequestKind.PLAN, RequestKind.EXEC),
+    *(RequestKind.START, RequestKind.STOP, RequestKind.DOWN, RequestKind.AUTOSTOP),
+)
 
 
 class RequestStatus(StrEnum):
@@ -75,21 +84,12 @@ class RequestStatus(StrEnum):
         return self in (RequestStatus.SUCCEEDED, RequestStatus.FAILED, RequestStatus.CANCELLED)
 
 
-def _clients_part(layer: keys.Layer) -> keys.Layer:
-    storable(
-        json.dumps(layer, ensure_ascii=False, allow_nan=False).replace("\\\\", "").replace("\\u0000", "\0")
-    )
-    list(keys.check(layer))
-    if admins := keys.for_clients(layer)[1]:
-        raise ValueError(f"{'.'.join(map(str, admins[0]))} is not a setting that a client may change")
-    return layer
-
-
 class TaskRequest(Model):
     task: TaskSpec
-    config: list[Annotated[keys.Layer, AfterValidator(_clients_part)]] = Field(
-        [], max_length=8, description="Layers over the server's config; a later one beats an earlier."
+    config: list[Annotated[keys.Layer, AfterValidator(keys.well_formed)]] = Field(
+        [], max_length=16, description="Layers over the server's config; a later one beats an earlier."
     )
+    any_owner: bool = Field(False, description="Go on even if the cluster is a colleague's.")
 
 
 class PinnedTask(TaskRequest):
@@ -101,6 +101,8 @@ class PinnedTask(TaskRequest):
 
 class PlanRequest(PinnedTask):
     mount_paths: list[MountPath] = Field([], max_length=1000)
+    is_managed: bool = Field(False, description="It is for a managed job's task.")
+    retry_until_up: bool = False
 
 
 class ExecRequest(TaskRequest):
@@ -144,6 +146,7 @@ class JobTask(WholeTask):
     max_duration: TimeLimit | None = None
     max_wait: TimeLimit | None = None
     event_callback: Script | None = None
+    api_server_access: bool | None = Field(None, description="Null for where the server has a public URL.")
     is_primary: bool = Field(True, description="In a group, the others are ended once the primary ones have.")
     termination_delay: int = Field(0, ge=0, le=MAX_SECONDS)
 

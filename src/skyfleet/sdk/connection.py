@@ -1,10 +1,13 @@
 """This process's config and its way to the server. Remarks go to standard error."""
 
+import dataclasses
 import functools
+import os
 import sys
 from collections.abc import Sequence
 from contextvars import ContextVar
 
+from skyfleet.client import saved
 from skyfleet.client.api import Client
 from skyfleet.client.server import Server, find_server
 from skyfleet.config import files, keys
@@ -13,6 +16,7 @@ from skyfleet.standalone.home import Home
 
 # The values of --config.
 config_flags: ContextVar[Sequence[str]] = ContextVar("config_flags", default=())
+_workspace: ContextVar[str | None] = ContextVar("workspace", default=None)
 
 
 def say(text: str) -> None:
@@ -27,23 +31,23 @@ def warn(text: str) -> None:
 
 def connect(task_config: keys.Layer | None = None) -> Client:
     """Starts the standalone fleet if need be."""
-    layers = [loaded.values for loaded in _loaded()]
-    layers.insert(2, task_config or {})
-    client = current_client()
-    wanted = next(
-        (layer["active_workspace"] for layer in reversed(layers) if "active_workspace" in layer), None
+    user, project, flags = (loaded.values.get("active_workspace") for loaded in _loaded())
+    server = find_server(say)
+    choices = (
+        *(
+            flags,
+            os.environ.get("SKYFLEET_WORKSPACE", "").strip(),
+            (task_config or {}).get("active_workspace"),
+        ),
+        *(project, saved.load().workspaces.get(server.key), user),
     )
-    if wanted is not None and wanted != (actual := client.info().workspace):
-        raise InvalidError(
-            f"active_workspace is {wanted}, and this token works in {actual}. "
-            f"Use a token for {wanted}, or pass --config active_workspace={actual}."
-        )
-    return client
+    _workspace.set(next(filter(None, choices), None))
+    return _client(server, _workspace.get())
 
 
 def current_client() -> Client:
-    """For going on with what `connect` has already let through."""
-    return _client(find_server(say))
+    """For going on in the workspace that `connect` chose."""
+    return _client(find_server(say), _workspace.get())
 
 
 def client_layers(server: Server, task_config: keys.Layer) -> list[keys.Layer]:
@@ -62,8 +66,8 @@ def client_layers(server: Server, task_config: keys.Layer) -> list[keys.Layer]:
 
 
 @functools.cache
-def _client(server: Server) -> Client:
-    return Client(server)
+def _client(server: Server, workspace: str | None) -> Client:
+    return Client(dataclasses.replace(server, workspace=workspace))
 
 
 def _loaded() -> list[files.Loaded]:
@@ -82,7 +86,8 @@ def _loaded() -> list[files.Loaded]:
 
 def _for_server(loaded: files.Loaded) -> keys.Layer:
     if "admin_policy" in loaded.values:
-        raise InvalidError(str(loaded.document.problem(("admin_policy",), keys.NO_ADMIN_POLICY)))
+        refusal = "belongs in the server's config, and nothing is launched without it; move it there"
+        raise InvalidError(str(loaded.document.problem(("admin_policy",), refusal)))
     layer, dropped = keys.for_clients(loaded.values)
     for key in dropped:
         is_endpoint = key == ("api_server",) and loaded.document.name == str(Home.from_environment().config)

@@ -17,15 +17,18 @@ def outline(group: Group, name: str | None, **sweep: Any) -> JobsLaunchRequest:
     header, fixed = group.header, {key for resolved in group.tasks for key in resolved.places.flags}
     matrix = {key: values for key, values in header.matrix.items() if ("envs", key) not in fixed}
     matrix |= sweep.pop("matrix", None) or {}
-    tasks = []
+    tasks, workspaces = [], set[str | None]()
     for resolved, depends_on in zip(group.tasks, group.depends_on, strict=True):
-        _, task, common = submission.prepare(resolved, is_managed=True, swept=matrix.keys())
+        client, task, common = submission.prepare(resolved, is_managed=True, swept=matrix.keys())
+        if len(workspaces := workspaces | {client.server.workspace}) > 1:
+            raise InvalidError("A job is in one workspace. Give each of its tasks the same active_workspace.")
         common["task"].envs = {key: value for key, value in task.envs.items() if key not in matrix}
         delays = header.termination_delay
         tasks.append(
             JobTask(
                 **common,
                 **task.model_dump(include={"max_duration", "max_wait", "event_callback"}),
+                **task.model_dump(include={"api_server_access"}, exclude_unset=True),
                 hooks=task.config.hooks if task.config else [],
                 depends_on=depends_on,
                 is_primary=not header.primary_tasks or task.name in header.primary_tasks,

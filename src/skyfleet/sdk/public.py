@@ -6,8 +6,10 @@ from skyfleet.schemas.clusters import ClusterStatus
 from skyfleet.schemas.jobs import JobStatus
 from skyfleet.schemas.managed import ManagedJobStatus
 from skyfleet.schemas.offers import Offer
+from skyfleet.schemas.policy import AdminPolicyRequestName, RequestOptions
 from skyfleet.sdk import managed as jobs
 from skyfleet.sdk import volumes
+from skyfleet.sdk.admin_policy import AdminPolicy, Config, MutatedUserRequest, UserRequest
 from skyfleet.sdk.clusters import (
     StatusRefreshMode,
     autostop,
@@ -19,6 +21,7 @@ from skyfleet.sdk.clusters import (
     stop,
 )
 from skyfleet.sdk.jobs import cancel, download_logs, job_status, queue, tail_logs
+from skyfleet.sdk.login import api_login, api_logout
 from skyfleet.sdk.market import check, list_accelerators, optimize
 from skyfleet.sdk.records import ClusterHandle, ClusterRecord, JobRecord
 from skyfleet.sdk.requests import (
@@ -42,20 +45,25 @@ __all__ = [
     "GCP",
     "OCI",
     "SSH",
+    "AdminPolicy",
+    "AdminPolicyRequestName",
     "Azure",
     "ClusterHandle",
     "ClusterRecord",
     "ClusterStatus",
+    "Config",
     "Dag",
     "JobRecord",
     "JobStatus",
     "Kubernetes",
     "Lambda",
     "ManagedJobStatus",
+    "MutatedUserRequest",
     "Nebius",
     "Offer",
     "OptimizeTarget",
     "RequestId",
+    "RequestOptions",
     "Resources",
     "RunPod",
     "Slurm",
@@ -64,9 +72,12 @@ __all__ = [
     "StorageMode",
     "StoreType",
     "Task",
+    "UserRequest",
     "Volume",
     "api_cancel",
     "api_info",
+    "api_login",
+    "api_logout",
     "api_start",
     "api_status",
     "api_stop",

@@ -6,6 +6,7 @@ from typing import Any
 
 from skyfleet.schemas.clusters import Cluster, ClusterStatus
 from skyfleet.schemas.costs import Cost
+from skyfleet.schemas.identity import Role
 from skyfleet.schemas.jobs import Job, JobStatus
 from skyfleet.schemas.managed import ManagedJob, ManagedJobStatus, ManagedTask
 from skyfleet.schemas.offers import Offer
@@ -155,7 +156,9 @@ class ApiInfo(_Record):
     endpoint: str
     version: str
     user: str
-    workspace: str
+    is_server_admin: bool
+    workspace: str | None
+    role: Role | None
 
 
 def _unix(moment: datetime | None) -> float | None:

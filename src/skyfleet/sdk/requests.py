@@ -131,7 +131,8 @@ def api_stop() -> None:
 def standalone_home() -> Home:
     if endpoint := remote_endpoint():
         raise errors.SkyfleetError(
-            f"The endpoint is set to {endpoint}. Unset it to manage the fleet on this machine."
+            f"The endpoint is set to {endpoint}. "
+            "Unset it, or run 'skyfleet api logout', to manage the fleet on this machine."
         )
     return Home.from_environment()
 

@@ -45,6 +45,8 @@ def launch(
     clone_disk_from: str | None = None,
     fast: bool = False,
     resize: bool = False,
+    *,
+    any_owner: bool = False,
 ) -> RequestId[Submitted]:
     """Returns once the files are uploaded. The result is the job's id and the cluster's handle."""
     refuse(
@@ -54,10 +56,11 @@ def launch(
     )
     name = checked_name(fresh_name() if cluster_name is None else cluster_name)
     single = with_autostop(_single(task), idle_minutes_to_autostop, down, wait_for)
+    switches = {"any_owner": any_owner, "retry_until_up": retry_until_up}
     if dryrun:
-        return _dry_run(single, name, clone_disk_from)
+        return _dry_run(plan(single.resolved, name, clone_disk_from, **switches), single)
     client, resolved, common = prepare(single.resolved)
-    switches = {"no_setup": no_setup, "fast": fast, "retry_until_up": retry_until_up}
+    switches |= {"no_setup": no_setup, "fast": fast}
     hooks = resolved.config.hooks if resolved.config else []
     request = client.submit(
         RequestKind.LAUNCH,
@@ -74,7 +77,13 @@ def launch(
 
 
 def exec(
-    task: Task | Dag, cluster_name: str, dryrun: bool = False, down: bool = False, backend: None = None
+    task: Task | Dag,
+    cluster_name: str,
+    dryrun: bool = False,
+    down: bool = False,
+    backend: None = None,
+    *,
+    any_owner: bool = False,
 ) -> RequestId[Submitted]:
     """Copies the workdir and submits `run`, on a cluster that is up."""
     refuse(backend=backend, down=down)
@@ -83,17 +92,31 @@ def exec(
     if dryrun:
         return RequestId.answered((None, None))
     workdir = upload(client, resolved.model_copy(update={"file_mounts": {}})).get("workdir")
-    request = client.submit(RequestKind.EXEC, name, ExecRequest(**common, workdir=workdir))
+    request = client.submit(
+        RequestKind.EXEC, name, ExecRequest(**common, workdir=workdir, any_owner=any_owner)
+    )
     return RequestId.of(client, request, lambda result: (result.job_id, handle_of(client, result)))
 
 
 def plan(
-    task: Resolved, cluster_name: str, clone_disk_from: str | None = None, **purpose: Any
+    task: Resolved,
+    cluster_name: str,
+    clone_disk_from: str | None = None,
+    any_owner: bool = False,
+    retry_until_up: bool = False,
+    **purpose: Any,
 ) -> RequestId[Result]:
     """Where a launch would go, and why not elsewhere."""
     client, resolved, common = prepare(task, **purpose)
     source = clone_disk_from and checked_name(clone_disk_from)
-    body = PlanRequest(**common, mount_paths=list(resolved.file_mounts), clone_disk_from=source)
+    body = PlanRequest(
+        **common,
+        mount_paths=list(resolved.file_mounts),
+        clone_disk_from=source,
+        any_owner=any_owner,
+        retry_until_up=retry_until_up,
+        is_managed=bool(purpose.get("is_managed")),
+    )
     request = client.submit(RequestKind.PLAN, cluster_name, body)
     return RequestId.of(client, request, lambda result: result)
 
@@ -153,9 +176,7 @@ def upload(client: Client, task: model.Task) -> dict[str, Any]:
     return vars(upload_files(client, task, connection.say))
 
 
-def _dry_run(task: Task, name: str, clone_disk_from: str | None) -> RequestId[Submitted]:
-    planned = plan(task.resolved, name, clone_disk_from)
-
+def _dry_run(planned: RequestId[Result], task: Task) -> RequestId[Submitted]:
     def wait(say: Say) -> Submitted:
         if offer := planned.wait(say).offer:
             say(f"Would run on {offer.describe(task.num_nodes)} at {offer.infra}.")

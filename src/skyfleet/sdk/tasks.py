@@ -165,9 +165,16 @@ class Task:
     def resources(self, resources: Resources | set[Resources] | Sequence[Resources]) -> None:
         self.set_resources(resources)
 
-    def set_resources(self, resources: Resources | set[Resources] | Sequence[Resources]) -> Self:
-        """A set means any of them, and a list means in this order."""
-        return self.override(Override(("resources",), section_of(resources), "set_resources"))
+    def get_resource_config(self) -> dict[str, Any]:
+        section: dict[str, Any] = self.to_yaml_config().get("resources", {})
+        return section
+
+    def set_resources(
+        self, resources: Resources | set[Resources] | Sequence[Resources] | Mapping[str, Any]
+    ) -> Self:
+        """A set means any of them, a list means in this order, and a mapping is as in a task file."""
+        section = plain(resources) if isinstance(resources, Mapping) else section_of(resources)
+        return self.override(Override(("resources",), section, "set_resources"))
 
     def set_resources_override(self, changes: Mapping[str, Any]) -> Self:
         return self.override(*_each("resources", changes, "set_resources_override"))

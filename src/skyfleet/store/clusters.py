@@ -12,8 +12,9 @@ from skyfleet.errors import ClusterDoesNotExist
 from skyfleet.lifecycle.reports import Node, NodeState, with_last_words
 from skyfleet.lifecycle.status import Activity, Status, derive_status
 from skyfleet.schemas.clusters import ClusterStatus, EndCause
+from skyfleet.schemas.events import Subject
 from skyfleet.schemas.jobs import JobStatus
-from skyfleet.store import commands, jobs, metering, wakes
+from skyfleet.store import commands, events, jobs, metering, quotas, tokens, wakes
 from skyfleet.store.database import next_epoch, now, signals
 from skyfleet.store.tables import Attempt, Cluster, ClusterEvent, ManagedJob
 
@@ -121,7 +122,7 @@ def restate(session: Session, cluster: Cluster) -> None:
     head_is_off = all(node.index != 0 or node.state.is_off for node in cluster.nodes)
     if head_is_off and cluster.activity is None:
         jobs.presume_ended(
-            session, cluster.id, JobStatus.FAILED_DRIVER, "the head node stopped; outcome unknown"
+            session, cluster, JobStatus.FAILED_DRIVER, "the head node stopped; outcome unknown"
         )
 
 
@@ -131,16 +132,19 @@ def end(session: Session, cluster: Cluster, cause: EndCause, reason: str | None)
         return
     finish_attempt(session, cluster)
     cluster.ended_at, cluster.end_cause, cluster.activity = now(session), cause, None
-    cluster.end_unreported = cause in (EndCause.AUTODOWN, EndCause.VANISHED) and not cluster.managed_job_id
+    was_asked_to = cause in (EndCause.DOWN, EndCause.LAUNCH_UNDONE)
+    cluster.end_unreported = not (was_asked_to or cluster.managed_job_id)
     cluster.needs_line = False
     drop_line(session, cluster)
     _set_status(session, cluster, Status(ClusterStatus.TERMINATED, reason))
-    if cause in (EndCause.DOWN, EndCause.LAUNCH_UNDONE):
-        jobs.presume_ended(session, cluster.id, JobStatus.CANCELLED, "the cluster was terminated")
+    if was_asked_to or cause is EndCause.RECLAIMED:
+        jobs.presume_ended(session, cluster, JobStatus.CANCELLED, "the cluster was terminated")
     else:
-        jobs.presume_ended(
-            session, cluster.id, JobStatus.FAILED_DRIVER, "the cluster is gone; outcome unknown"
-        )
+        jobs.presume_ended(session, cluster, JobStatus.FAILED_DRIVER, "the cluster is gone; outcome unknown")
+    if not was_asked_to and all(node.state.is_off for node in cluster.nodes):
+        quotas.hold(session, cluster.attempt_id, 0)  # the reaper may take minutes to confirm it
+    if cluster.managed_job_id:
+        tokens.end_with_cluster(session, cluster.id)
     commands.wake_for_cluster(session, cluster.id)
 
 
@@ -166,7 +170,24 @@ def why_not_terminated(session: Session, cluster: Cluster) -> str | None:
 def _set_status(session: Session, cluster: Cluster, derived: Status) -> None:
     if (derived.status, derived.reason) != (cluster.status, cluster.status_reason):
         was_launching = cluster.status_reason == Activity.LAUNCHING
-        cluster.status, cluster.status_reason = derived.status, derived.reason
+        before, cluster.status, cluster.status_reason = cluster.status, derived.status, derived.reason
         add_event(session, cluster, derived.reason)
         if cluster.activity is None and not (was_launching and derived.status is ClusterStatus.UP):
             wakes.job_of(session, cluster)
+        if derived.status is not before:
+            _status_changed(session, cluster, before)
+
+
+def _status_changed(session: Session, cluster: Cluster, before: ClusterStatus) -> None:
+    if cluster.status is ClusterStatus.STOPPED:
+        quotas.hold(session, cluster.attempt_id, 0)
+    elif before is ClusterStatus.STOPPED and cluster.activity is not Activity.TERMINATING:
+        quotas.hold(session, cluster.attempt_id, cluster.num_nodes)
+    announce(session, cluster)
+
+
+def announce(session: Session, cluster: Cluster) -> None:
+    """A managed job speaks for its own."""
+    if not cluster.managed_job_id:
+        about = {"cluster": cluster.name, "cluster_id": cluster.id, "reason": cluster.status_reason}
+        events.add(session, cluster.tenancy, Subject.CLUSTER, cluster.status, **about)

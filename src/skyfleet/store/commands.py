@@ -13,8 +13,9 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session, aliased, lazyload
 
 from skyfleet.errors import InvalidError, NotFoundError
+from skyfleet.schemas.events import Subject
 from skyfleet.schemas.requests import RequestKind, RequestStatus, Result
-from skyfleet.store import wakes
+from skyfleet.store import events, wakes
 from skyfleet.store.batches import update_batch
 from skyfleet.store.database import now, signals
 from skyfleet.store.tables import Cluster, Command, CommandMessage
@@ -31,6 +32,12 @@ _OWN_LANE = (
     *(RequestKind.JOBS_LAUNCH, RequestKind.JOBS_CANCEL, RequestKind.JOBS_RETRY),
     *(RequestKind.ORPHANS, RequestKind.ORPHANS_DELETE, RequestKind.STORAGE_DELETE, RequestKind.RENEW),
     *(RequestKind.VOLUMES_APPLY, RequestKind.VOLUMES_INSPECT, RequestKind.VOLUMES_DELETE),
+    RequestKind.PROVIDERS_ENABLE,
+)
+# These change nothing that is anyone's, so they make no event and no audit record.
+READING = (
+    *(RequestKind.PLAN, RequestKind.REFRESH, RequestKind.CHECK, RequestKind.ENDPOINTS, RequestKind.HOSTS),
+    *(RequestKind.ORPHANS, RequestKind.VOLUMES_INSPECT),
 )
 _QUEUES = {
     **dict.fromkeys([RequestKind.REFRESH, RequestKind.ORPHANS, RequestKind.ORPHANS_DELETE], STATUS_REFRESHER),
@@ -137,10 +144,12 @@ def file(
     return command_id
 
 
-def replay(session: Session, tenancy: dict[str, UUID], key: str | None, fingerprint: str) -> Command | None:
+def replay(
+    session: Session, tenancy: dict[str, UUID], key: str | None, fingerprints: Sequence[str]
+) -> Command | None:
     """The command that this idempotency key was first used for."""
     command = session.scalar(select(Command).filter_by(**tenancy, idempotency_key=key)) if key else None
-    if command and command.fingerprint != fingerprint:
+    if command and command.fingerprint not in fingerprints:
         raise InvalidError("This Idempotency-Key was used for a different request.")
     return command
 
@@ -236,4 +245,8 @@ def finish(session: Session, command: Command, status: RequestStatus, result: Re
     command.sealed_secrets = None
     if not (result and result.job_id):  # or else the agent will soon say more
         wakes.job_of(session, command)
+    if not (command.managed_job_id or command.kind in READING):
+        about = {"name": command.kind, "request_id": command.id, "reason": command.error}
+        where = {"cluster": command.cluster_name, "cluster_id": command.cluster_id}
+        events.add(session, command.tenancy, Subject.REQUEST, status, **about, **where)
     signals(session).topics.add(topic(command.id))

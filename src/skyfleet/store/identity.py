@@ -1,52 +1,84 @@
-"""Who is calling."""
+"""Who is calling, and with which role in which workspace."""
 
-import hashlib
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
 from uuid import UUID
 
-from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy import Row, Text, and_, any_, bindparam, func, or_, select, type_coerce
 
-from skyfleet.store.tables import Token, User, Workspace
+from skyfleet.schemas.identity import Role
+from skyfleet.store.tables import Member, Token, User, Workspace
+
+# Someone may have lost a right.
+TOPIC = "access"
+USE_NOTED_EVERY = timedelta(minutes=5)
+
+_groups_hold = User.groups_expire_at > func.now()
+_named = bindparam("workspace", type_=Text)
+_is_open_to_the_token = and_(
+    ~Workspace.is_removed,
+    Workspace.id == func.coalesce(Token.workspace_id, Workspace.id),
+    Workspace.name == func.coalesce(_named, Workspace.name),
+)
+_is_theirs = or_(Member.user_id == User.id, and_(_groups_hold, Member.group_name == any_(User.groups)))
+
+# A row for each workspace, with first the one that the user joined first.
+ACCESS = (
+    select(
+        *(Token.id.label("token_id"), Token.role.label("limit"), Token.workspace_id.label("only_in")),
+        func.coalesce(Token.used_at < func.now() - USE_NOTED_EVERY, True).label("is_use_news"),
+        *(User.id.label("user_id"), User.name.label("user"), User.is_server_admin),
+        *(User.groups, _groups_hold.label("groups_hold")),
+        *(Workspace.id.label("workspace_id"), Workspace.name.label("workspace")),
+        func.array_agg(type_coerce(Member.role, Text)).label("roles"),
+    )
+    .join_from(Token, User)
+    .outerjoin(Workspace, _is_open_to_the_token)
+    .outerjoin(Member, and_(Member.workspace_id == Workspace.id, _is_theirs))
+    .where(Token.sha256 == bindparam("sha256"), ~User.is_disabled)
+    .where(or_(Token.expires_at.is_(None), Token.expires_at > func.now()))
+    .group_by(Token.id, User.id, Workspace.id)
+    .order_by(func.min(Member.created_at).nulls_last(), Workspace.created_at)
+)
+FIRST_ACCESS = ACCESS.limit(1)
+
+AccessRow = Row[*tuple[Any, ...]]
 
 
 @dataclass(frozen=True)
-class Caller:
+class Principal:
+    token_id: UUID
     user_id: UUID
     user: str
+    # The token is limited to a workspace or a role.
+    is_limited: bool
+    is_server_admin: bool
+
+
+@dataclass(frozen=True)
+class Caller(Principal):
     workspace_id: UUID
     workspace: str
+    role: Role
 
     @property
     def tenancy(self) -> dict[str, UUID]:
         return {"workspace_id": self.workspace_id, "owner_id": self.user_id}
 
 
-def authenticate(session: Session, token: str) -> Caller | None:
-    query = (
-        select(User.id, User.name, Workspace.id, Workspace.name)
-        .join_from(Token, User)
-        .join_from(Token, Workspace)
-        .where(Token.sha256 == _hash(token))
-    )
-    row = session.execute(query).first()
-    return Caller(*row) if row else None
+def principal_of(row: AccessRow, admin_groups: Collection[str]) -> Principal:
+    """A Caller, if the row's workspace is open to them."""
+    is_admin = row.is_server_admin or bool(row.groups_hold and not set(row.groups).isdisjoint(admin_groups))
+    is_limited = row.limit is not None or row.only_in is not None
+    who = (row.token_id, row.user_id, row.user, is_limited, is_admin and not is_limited)
+    role = max(_roles(row, is_admin), key=lambda role: role.rank, default=None)
+    if role is None or row.workspace_id is None:
+        return Principal(*who)
+    return Caller(*who, row.workspace_id, row.workspace, min(role, row.limit or role, key=lambda r: r.rank))
 
 
-def enrol(session: Session, user_name: str, workspace_name: str, token: str) -> Caller:
-    """Makes whichever of the user, the workspace and the token does not exist yet."""
-    if caller := authenticate(session, token):
-        return caller
-    user = session.scalar(select(User).filter_by(name=user_name)) or User(name=user_name)
-    workspace = session.scalar(select(Workspace).filter_by(name=workspace_name)) or Workspace(
-        name=workspace_name
-    )
-    session.add_all([user, workspace])
-    session.flush()
-    session.add(Token(workspace_id=workspace.id, owner_id=user.id, sha256=_hash(token)))
-    return Caller(user.id, user.name, workspace.id, workspace.name)
-
-
-def _hash(token: str) -> str:
-    # A token is random and long, so a slow hash would add nothing.
-    return hashlib.sha256(token.encode()).hexdigest()
+def _roles(row: AccessRow, is_server_admin: bool) -> Iterator[Role]:
+    yield from (Role(role) for role in row.roles if role)
+    yield from [Role.ADMIN] * is_server_admin

@@ -7,7 +7,9 @@ from sqlalchemy import Select, bindparam, func, select, update
 from sqlalchemy.orm import Session, lazyload
 
 from skyfleet.errors import NotFoundError
+from skyfleet.schemas.events import Subject
 from skyfleet.schemas.jobs import UNFINISHED_JOB_STATUSES, JobStatus
+from skyfleet.store import events
 from skyfleet.store.tables import Cluster, Job, LogSegment
 
 SEGMENTS_PER_QUERY = 200
@@ -35,10 +37,18 @@ def unsettled_on(cluster_id: UUID) -> Select[Job]:
     return select(Job).where(Job.cluster_id == cluster_id, ~Job.settled)
 
 
-def presume_ended(session: Session, cluster_id: UUID, status: JobStatus, reason: str) -> None:
+def presume_ended(session: Session, cluster: Cluster, status: JobStatus, reason: str) -> None:
     """For when the agent is not there to say. If it comes back, its own account replaces this."""
-    statement = update(Job).where(Job.cluster_id == cluster_id, _unfinished)
-    session.execute(statement.values(status=status, reason=reason, ended_at=func.now()))
+    statement = update(Job).where(Job.cluster_id == cluster.id, _unfinished).returning(Job)
+    for job in session.scalars(statement.values(status=status, reason=reason, ended_at=func.now())).all():
+        announce(session, cluster, job)
+
+
+def announce(session: Session, cluster: Cluster, job: Job) -> None:
+    if not cluster.managed_job_id:
+        about = {"job_id": job.number, "name": job.name, "reason": job.reason, "request_id": job.command_id}
+        where = {"cluster": cluster.name, "cluster_id": cluster.id}
+        events.add(session, job.tenancy, Subject.CLUSTER_JOB, job.status, **about, **where)
 
 
 def stored_offsets(session: Session, job_id: UUID) -> dict[str, int]:

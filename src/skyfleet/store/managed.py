@@ -1,6 +1,6 @@
 """Finding and locking managed jobs."""
 
-from typing import TypeVar
+from typing import TypeVarTuple
 from uuid import UUID
 
 from sqlalchemy import ColumnElement, Select, bindparam, literal_column, select
@@ -10,7 +10,7 @@ from skyfleet.errors import NotFoundError
 from skyfleet.lifecycle.managed import Phase
 from skyfleet.store.tables import ManagedAttempt, ManagedJob
 
-Selected = TypeVar("Selected")
+Selected = TypeVarTuple("Selected")
 
 
 def in_phase(phase: Phase) -> ColumnElement[bool]:
@@ -21,7 +21,7 @@ def in_phase(phase: Phase) -> ColumnElement[bool]:
 is_open = ~in_phase(Phase.ENDED)
 
 
-def locked(jobs: Select[Selected], *, skip_locked: bool = False) -> Select[Selected]:
+def locked(jobs: Select[*Selected], *, skip_locked: bool = False) -> Select[*Selected]:
     """Always in the order of their numbers, so that two who lock several cannot deadlock."""
     in_order = jobs.order_by(ManagedJob.number)
     return in_order.with_for_update(key_share=True, skip_locked=skip_locked, of=ManagedJob)

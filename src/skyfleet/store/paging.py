@@ -3,8 +3,9 @@
 import fnmatch
 import re
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import sqlalchemy
 from sqlalchemy import ColumnElement, Select, or_, true
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
@@ -20,10 +21,24 @@ def page(
     *,
     newest_first: bool = True,
 ) -> tuple[Sequence[Row], str | None]:
+    rows, more = page_of_rows(session, query, key, cursor, limit, newest_first=newest_first)
+    return [row[0] for row in rows], more
+
+
+def page_of_rows(
+    session: Session,
+    query: Select[*tuple[Any, ...]],
+    key: InstrumentedAttribute[Any],
+    cursor: int | None,
+    limit: int,
+    *,
+    newest_first: bool = True,
+) -> tuple[Sequence[sqlalchemy.Row[*tuple[Any, ...]]], str | None]:
     if cursor is not None:
         query = query.where(key < cursor if newest_first else key > cursor)
-    rows = session.scalars(query.order_by(key.desc() if newest_first else key).limit(limit + 1)).all()
-    return rows[:limit], str(getattr(rows[limit - 1], key.key)) if len(rows) > limit else None
+    in_order = query.add_columns(key.label("page_key")).order_by(key.desc() if newest_first else key)
+    rows = session.execute(in_order.limit(limit + 1)).all()
+    return rows[:limit], str(rows[limit - 1].page_key) if len(rows) > limit else None
 
 
 def might_match(column: InstrumentedAttribute[str], globs: Sequence[str]) -> ColumnElement[bool]:

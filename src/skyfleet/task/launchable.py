@@ -19,7 +19,7 @@ def check_launchable(
     """Raises TaskError, or returns warnings. Paths are relative to the current folder, not the file's."""
     task = resolved.task
     refusals = [
-        *_missing_values(task, swept),
+        *_missing_values(resolved, swept),
         *_unsweepable(resolved, swept),
         *_not_yet(task, is_exec),
         *_missing_paths(task, is_exec),
@@ -55,19 +55,18 @@ def _unsweepable(resolved: Resolved, swept: Collection[str]) -> Iterator[Notice]
             yield (section,), "is the same for every job of a sweep, so it cannot use the matrix's variables"
 
 
-def _missing_values(task: Task, swept: Collection[str]) -> Iterator[Notice]:
-    for flag, values in (("env", task.envs), ("secret", task.secrets)):
+def _missing_values(resolved: Resolved, swept: Collection[str]) -> Iterator[Notice]:
+    """The server may have a secret's value, but cannot fill it into a section."""
+    task, sections = resolved.task, repr(resolved.unfilled)
+    needed_here = {name: value for name, value in task.secrets.items() if mentions(sections, [name])}
+    for flag, values in (("env", task.envs), ("secret", needed_here)):
         for name, value in values.items():
             if value is None and name not in swept:
                 yield (f"{flag}s", name), f"has no value; pass --{flag} {name}=VALUE"
 
 
 def _not_yet(task: Task, is_exec: bool) -> Iterator[Notice]:
-    sections: dict[KeyPath, object] = {
-        ("service",): task.service,
-        ("pool",): task.pool,
-        ("managed_secrets",): task.managed_secrets,
-    }
+    sections: dict[KeyPath, object] = {("service",): task.service, ("pool",): task.pool}
     if not is_exec:
         candidates = task.resources.candidates
         sections |= {
@@ -129,6 +128,8 @@ def _ignored(task: Task, is_exec: bool) -> Iterator[Notice]:
     for key in ("event_callback", "max_wait", "max_parallel"):
         if getattr(task, key):
             yield (key,), for_managed_jobs
+    if task.api_server_access and "api_server_access" in task.model_fields_set:
+        yield ("api_server_access",), for_managed_jobs
     changed = {key for candidate in task.resources.candidates for key in candidate.changed()}
     for key in sorted(changed & {"job_recovery", "priority", "priority_class"}):
         yield ("resources", key), for_managed_jobs

@@ -57,7 +57,15 @@ class GitSource(Model):
 
 class StoredSecret(Model):
     name: Text
-    mount_path: Text | None = None
+    mount_path: MountPath | None = Field(None, description="A file on each node that holds the value too.")
+
+    @property
+    def scope(self) -> str:
+        return self.name.rpartition(".")[0]
+
+    @property
+    def variable(self) -> str:
+        return self.name.rpartition(".")[2]
 
 
 def _stored_secret(value: object) -> object:
@@ -82,6 +90,9 @@ class _Common(Model):
     run: Script | None = None
     inputs: Transfer = {}
     outputs: Transfer = {}
+    managed_secrets: list[Annotated[StoredSecret, spelled(_stored_secret, str | dict[str, Any])]] = Field(
+        [], max_length=100, description="Stored secrets: NAME, or personal.NAME, workspace.NAME, global.NAME."
+    )
 
     @field_serializer("secrets", when_used="json", check_fields=False)
     def _left_out_unless_asked(
@@ -103,9 +114,8 @@ class Task(_Common):
 
     envs: dict[VariableName, Word | None] = Field({}, description="A null value must come from --env.")
     secrets: dict[VariableName, Secret | None] = Field(
-        {}, description="A null value must come from --secret."
+        {}, description="A null value comes from --secret, or else from a stored secret."
     )
-    managed_secrets: list[Annotated[StoredSecret, spelled(_stored_secret, str | dict[str, Any])]] = []
     workdir: (
         Annotated[Annotated[Text, Tag("[text]")] | Annotated[GitSource, Tag("[section]")], _BY_SHAPE] | None
     ) = None
@@ -163,7 +173,12 @@ class Task(_Common):
 
     def spec(self) -> TaskSpec:
         """For a task that `launchable` has passed."""
-        return TaskSpec.model_construct(**{name: getattr(self, name) for name in TaskSpec.model_fields})
+        fields = {name: getattr(self, name) for name in TaskSpec.model_fields}
+        fields["secrets"] = {name: value for name, value in self.secrets.items() if value is not None}
+        named = {*fields["secrets"], *(each.variable for each in self.managed_secrets)}
+        unset = [StoredSecret(name=name) for name in self.secrets if name not in named]
+        fields["managed_secrets"] = [*self.managed_secrets, *unset]
+        return TaskSpec.model_construct(**fields)
 
     def as_written(self, *, reveal_secrets: bool = False) -> dict[str, Any]:
         """Plain values that parse back to this task."""

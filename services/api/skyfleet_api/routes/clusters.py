@@ -1,21 +1,26 @@
+import json
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Response
 from sqlalchemy import select
 
+from skyfleet.errors import ClusterNotUpError, ConflictError
+from skyfleet.lifecycle.reports import as_text
+from skyfleet.nodes.agent_client import AgentClient, AgentRefusalError
 from skyfleet.schemas.clusters import Cluster, ClusterEvent, HookLog
 from skyfleet.schemas.common import Page
+from skyfleet.schemas.metrics import NodeMetrics
 from skyfleet.store import clusters, tables
 from skyfleet.store.paging import matches, might_match, page
 from skyfleet.task.fields import Text
-from skyfleet_api import views
+from skyfleet_api import cluster_views
 from skyfleet_api.access import CallerDep, RuntimeDep
-from skyfleet_api.parameters import AllUsers, ClusterReference, Cursor, Limit
+from skyfleet_api.parameters import MAX_BIGINT, AllUsers, ClusterReference, Cursor, Limit
 
 router = APIRouter(prefix="/clusters", tags=["clusters"])
 
 
-@router.get("")
+@router.get("", response_model=Page[Cluster])
 def list_clusters(
     runtime: RuntimeDep,
     caller: CallerDep,
@@ -23,25 +28,47 @@ def list_clusters(
     all_users: AllUsers = False,
     cursor: Cursor = None,
     limit: Limit = 100,
-) -> Page[Cluster]:
+) -> Response:
     """Those that have not been terminated, newest first. A managed job's is listed only by its full name."""
-    query = clusters.live_in(caller.workspace_id, None if all_users else caller.user_id)
-    query = query.where(might_match(tables.Cluster.name, name), clusters.is_listed(name))
-    with runtime.transaction() as session:
-        rows, more = page(session, query, tables.Cluster.seq, cursor, limit)
-    return Page[Cluster](
-        items=[views.cluster(row) for row in rows if matches(row.name, name)], next_cursor=more
-    )
+    query = cluster_views.ALL_USERS if all_users else cluster_views.OWN
+    if name:
+        query = query.where(might_match(tables.Cluster.name, name))
+    bounds = {"before": MAX_BIGINT if cursor is None else cursor, "rows": limit + 1, "names": name}
+    rows = runtime.read(query, workspace=caller.workspace_id, owner=caller.user_id, **bounds)
+    items = ",".join(shown for _, called, shown in rows[:limit] if matches(called, name))
+    more = json.dumps(str(rows[limit - 1].seq) if len(rows) > limit else None)
+    return Response(f'{{"items":[{items}],"next_cursor":{more}}}', media_type="application/json")
 
 
-@router.get("/{cluster}")
-def get_cluster(runtime: RuntimeDep, caller: CallerDep, cluster: ClusterReference) -> Cluster:
+@router.get("/{cluster}", response_model=Cluster)
+def get_cluster(runtime: RuntimeDep, caller: CallerDep, cluster: ClusterReference) -> Response:
     with runtime.transaction() as session:
-        return views.cluster(clusters.look_up(session, caller.workspace_id, cluster))
+        found = clusters.look_up(session, caller.workspace_id, cluster)
+        return Response(session.scalar(cluster_views.ONE, {"id": found.id}), media_type="application/json")
+
+
+@router.get("/{cluster}/metrics")
+def get_metrics(
+    runtime: RuntimeDep,
+    caller: CallerDep,
+    cluster: ClusterReference,
+    seconds: Annotated[float, Query(ge=1, le=24 * 3600, description="How far back.")] = 3600,
+    points: Annotated[int, Query(ge=1, le=1000, description="At most so many readings for each node.")] = 60,
+) -> Page[NodeMetrics]:
+    """CPU, memory and GPU use, from the agents. They keep a day of it, until they restart."""
+    with runtime.transaction() as session:
+        row = clusters.look_up(session, caller.workspace_id, cluster)
+    if not row.needs_line:
+        raise ClusterNotUpError(f"Cluster {row.name} is {row.status}: {row.status_reason}.")
+    try:
+        reply = AgentClient(runtime, row.id).metrics(seconds, points)
+    except AgentRefusalError as error:
+        raise ConflictError(as_text(str(error))) from None
+    return Page[NodeMetrics](items=cluster_views.metrics(reply, row.num_nodes), next_cursor=None)
 
 
 @router.get("/{cluster}/events")
-def list_events(
+def list_cluster_events(
     runtime: RuntimeDep,
     caller: CallerDep,
     cluster: ClusterReference,

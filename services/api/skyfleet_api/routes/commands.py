@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends
 
+from skyfleet.schemas.identity import ProviderSetup
 from skyfleet.schemas.pools import HostKeyRequest, PoolHostRequest, PoolsDownRequest, PoolsUpRequest
 from skyfleet.schemas.requests import (
     AutostopRequest,
@@ -106,6 +107,12 @@ def list_hosts(filing: FilingDep, body: HostsRequest) -> Request:
 def label_gpus(filing: FilingDep, body: LabelGpusRequest) -> Request:
     """Finds out which GPUs unlabelled Kubernetes nodes have, and labels them."""
     return filing.file(RequestKind.LABEL_GPUS, None, body)
+
+
+@router.post("/providers/enable", status_code=202)
+def enable_provider(filing: FilingDep, body: ProviderSetup) -> Request:
+    """Gives the workspace an account for it, or replaces the account's settings, and checks it."""
+    return filing.file(RequestKind.PROVIDERS_ENABLE, None, body)
 
 
 @router.post("/ssh/up", status_code=202)

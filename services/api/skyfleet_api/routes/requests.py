@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 from skyfleet.errors import ConflictError
 from skyfleet.platform.wakeups import Wakeups
 from skyfleet.schemas.common import Page
+from skyfleet.schemas.identity import Role
 from skyfleet.schemas.requests import Progress, Request
 from skyfleet.store import commands
 from skyfleet.store.paging import page
@@ -18,7 +19,9 @@ from skyfleet.store.tables import Command, CommandMessage
 from skyfleet.task.fields import Text
 from skyfleet_api import sse, views
 from skyfleet_api.access import CallerDep, RuntimeDep
+from skyfleet_api.auditing import ChangeDep
 from skyfleet_api.parameters import MAX_BIGINT, AllUsers, Cursor, Limit
+from skyfleet_api.rules import require_role
 
 router = APIRouter(prefix="/requests", tags=["requests"])
 
@@ -54,10 +57,12 @@ def get_request(runtime: RuntimeDep, caller: CallerDep, request_id: UUID) -> Req
 
 
 @router.post("/{request_id}/cancel", status_code=202)
-def cancel_request(runtime: RuntimeDep, caller: CallerDep, request_id: UUID) -> Request:
+def cancel_request(caller: CallerDep, change: ChangeDep, request_id: UUID) -> Request:
     """A launch, start or exec is undone. Any other request that has started runs to its end."""
-    with runtime.transaction() as session:
+    with change.transaction() as session:
         command = commands.get(session, caller.workspace_id, request_id)
+        if command.owner_id != caller.user_id:
+            require_role(caller, Role.ADMIN, f"The request is {command.owner.name}'s, so this")
         if command.managed_job_id:
             raise ConflictError("This request is a managed job's. Cancel the job instead.")
         return views.request(commands.cancel(session, command.id))

@@ -11,11 +11,14 @@ from sqlalchemy.orm import Session
 
 from skyfleet.errors import ClusterNotUpError, ConflictError, TransientError
 from skyfleet.lifecycle.reports import as_text
+from skyfleet.schemas.identity import Role
 from skyfleet.store import clusters, leases
 from skyfleet.task.model import MAX_NODES
 from skyfleet.task.units import MAX_PORT
 from skyfleet_api.access import CallerDep, RuntimeDep
+from skyfleet_api.auditing import ChangeDep
 from skyfleet_api.parameters import ClusterReference
+from skyfleet_api.rules import require_role
 from skyfleet_proto.agent_pb2 import TunnelFrame
 
 router = APIRouter(prefix="/v1")
@@ -30,6 +33,7 @@ Call = grpc.aio.StreamStreamCall
 async def tunnel(
     runtime: RuntimeDep,
     caller: CallerDep,
+    change: ChangeDep,
     socket: WebSocket,
     cluster: ClusterReference,
     node: Annotated[int, Query(ge=0, lt=MAX_NODES)] = 0,
@@ -39,10 +43,13 @@ async def tunnel(
 
     def find(session: Session) -> tuple[str, UUID]:
         row = clusters.look_up(session, caller.workspace_id, cluster)
+        if row.managed_job_id and row.owner_id != caller.user_id:
+            require_role(caller, Role.ADMIN, f"Cluster {row.name} runs {row.owner.name}'s job, so this")
         if not row.needs_line:
             raise ClusterNotUpError(f"Cluster {row.name} is {row.status}: {row.status_reason}.")
         if (address := leases.line_address(session, row.id)) is None:
             raise TransientError(f"The server has no line to cluster {row.name} just now.")
+        change.record(session, f"cluster={row.name} node={node} port={port or 'ssh'}")
         return address, row.id
 
     call = socket.app.state.line_owners.tunnel(*await runtime.in_transaction(find))

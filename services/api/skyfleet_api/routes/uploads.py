@@ -13,6 +13,7 @@ from skyfleet.store import uploads
 from skyfleet.store.identity import Caller
 from skyfleet_api.access import CallerDep, RuntimeDep
 from skyfleet_api.archives import check_archive
+from skyfleet_api.auditing import Change, ChangeDep
 
 router = APIRouter(prefix="/uploads", tags=["uploads"])
 
@@ -32,7 +33,9 @@ def find_missing(runtime: RuntimeDep, caller: CallerDep, plan: UploadPlan) -> Mi
 
 
 @router.put("/{digest}", status_code=204, openapi_extra=_TAR_BODY)
-async def upload(runtime: RuntimeDep, caller: CallerDep, request: Request, digest: Digest) -> None:
+async def upload(
+    runtime: RuntimeDep, caller: CallerDep, change: ChangeDep, request: Request, digest: Digest
+) -> None:
     require_within_limit(runtime, int(request.headers.get("content-length", 0)))
     received = hashlib.sha256()
     with tempfile.TemporaryFile() as archive:
@@ -42,7 +45,7 @@ async def upload(runtime: RuntimeDep, caller: CallerDep, request: Request, diges
             archive.write(data)
         if received.hexdigest() != digest:
             raise InvalidError(f"The upload's SHA-256 is {received.hexdigest()}, not {digest}.")
-        await asyncio.to_thread(_store, runtime, caller, digest, archive)
+        await asyncio.to_thread(_store, runtime, caller, change, digest, archive)
 
 
 def require_within_limit(runtime: Runtime, size: int) -> None:
@@ -53,11 +56,11 @@ def require_within_limit(runtime: Runtime, size: int) -> None:
         )
 
 
-def _store(runtime: Runtime, caller: Caller, digest: str, archive: IO[bytes]) -> None:
+def _store(runtime: Runtime, caller: Caller, change: Change, digest: str, archive: IO[bytes]) -> None:
     size = archive.tell()
     archive.seek(0)
     check_archive(archive)
     archive.seek(0)
     runtime.blobs.put(upload_key(caller.workspace_id, digest), archive)
-    with runtime.transaction() as session:
+    with change.transaction(f"{size} bytes") as session:
         uploads.record(session, caller, digest, size)

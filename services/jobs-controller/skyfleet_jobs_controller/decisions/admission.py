@@ -7,13 +7,23 @@ that is one attempt, and it grows with each grant. A gang always asks alone, so 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from uuid import UUID
 
+from skyfleet.lifecycle.managed import AttemptState, Claim, Phase
+from skyfleet.lifecycle.quotas import OverQuota, Refusal
 from skyfleet.schemas.managed import Waiting
+from skyfleet_jobs_controller.decisions.sharing import Sharing
 
 MOST_AT_ONCE = 32
 GRANTS_PER_WIDENING = 2
+# After so many grants in a row, machines are no longer taken to be short.
+PLENTY = 4
+ANOTHERS_TURN = "its turn, after a workspace that holds less of its share"
+# For a provider's own queue to hand out what a preemption has freed.
+SETTLING = timedelta(seconds=10)
+
+_LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 
 @dataclass(frozen=True)
@@ -21,6 +31,7 @@ class Waitlist:
     supplies: frozenset[str]
     streak: int = 0
     freed_at: datetime | None = None
+    claim: Claim | None = None
 
 
 @dataclass(frozen=True)
@@ -39,6 +50,9 @@ class Ticket:
     tried_at: datetime | None = None
     tried: tuple[str, ...] = ()
     retry_at: datetime | None = None
+    over_quota: Refusal | None = None
+    size: float = 1
+    queued_at: datetime = _LONG_AGO
 
 
 @dataclass
@@ -47,52 +61,131 @@ class Admission:
     # What holds up each waitlist that is short of capacity.
     waiting: dict[UUID, Waiting] = field(default_factory=dict)
     look_again_at: datetime | None = None
+    # For other workspaces.
+    claims: dict[UUID, Claim] = field(default_factory=dict)
+    # Those that were refused, or wait in a provider's queue, with nothing of the workspace's ahead of them.
+    wanting: list[Ticket] = field(default_factory=list)
 
 
 def choose(
-    queued: Iterable[Ticket], seeking: Sequence[Ticket], waitlists: Mapping[UUID, Waitlist], now: datetime
+    queued: Iterable[Ticket],
+    seeking: Sequence[Ticket],
+    waitlists: Mapping[UUID, Waitlist],
+    now: datetime,
+    sharing: Sharing | None = None,
 ) -> Admission:
     """By priority and then age. One that must wait holds up only those that have nowhere else to go."""
-    admission, under_way = Admission(), list(seeking)
-    claimed: dict[str, Waiting | None] = {}
-
-    def obstacles_to(ticket: Ticket) -> list[Waiting | None]:
-        """None is one that will pass in a moment."""
-        waitlist = waitlists[ticket.waitlist]
-        if waitlist.supplies <= claimed.keys():
-            return [claimed[supply] for supply in sorted(waitlist.supplies)]
-        if ticket.retry_at and ticket.retry_at > now and not _is_freed(ticket, waitlists):
-            admission.look_again_at = min(admission.look_again_at or ticket.retry_at, ticket.retry_at)
-            return [Waiting(behind=ticket.job, tried=list(ticket.tried), next_try_at=ticket.retry_at)]
-        rivals = [other for other in under_way if _contend(waitlist, waitlists[other.waitlist])]
-        if ticket.is_ready and _has_room(ticket, rivals, waitlist):
-            return []
-        return [Waiting(behind=slow.job, tried=list(slow.tried)) for slow in rivals if slow.had_to_wait] or [
-            None
-        ]
-
+    choosing = _Choosing(seeking, waitlists, now, sharing or Sharing())
     in_order = sorted(queued, key=lambda ticket: (-ticket.priority, ticket.job, ticket.task))
     for _, together in itertools.groupby(in_order, lambda ticket: (ticket.job, ticket.in_group or ticket)):
-        tickets = list(together)
-        if not (obstacles := [obstacle for ticket in tickets for obstacle in obstacles_to(ticket)]):
-            admission.admitted += tickets
-            under_way += tickets
-            continue
+        choosing.consider(list(together))
+    return choosing.concluded()
+
+
+def may_preempt(refused: AttemptState, victims: Sequence[AttemptState], now: datetime) -> bool:
+    """One at a time, with a try in between, and no more in all than it needs."""
+    if refused.over_quota and refused.over_quota.kind is OverQuota.LASTING:
+        return False
+    if sum(victim.size for victim in victims) >= refused.size:
+        return False
+    tried_at = now - SETTLING if refused.phase is Phase.SEEKING else refused.admitted_at
+    return all(victim.released_at and tried_at and victim.released_at < tried_at for victim in victims)
+
+
+class _Choosing:
+    def __init__(
+        self, seeking: Sequence[Ticket], waitlists: Mapping[UUID, Waitlist], now: datetime, sharing: Sharing
+    ) -> None:
+        self._waitlists, self._now, self._sharing = waitlists, now, sharing
+        self._admission, self._under_way = (
+            Admission(wanting=[each for each in seeking if each.had_to_wait]),
+            list(seeking),
+        )
+        # What holds up each supply, and each waitlist whose user is over a quota of their own.
+        self._claimed: dict[str, Waiting | None] = {}
+        self._held_back: dict[UUID, Waiting] = {}
+        # By waitlist: the first that nothing in this workspace holds up, and why it does not ask.
+        self._fronts = {ticket.waitlist: ticket for ticket in seeking}
+        self._resting: set[UUID] = set()
+        self._wants_at: dict[UUID, datetime] = {}
+
+    def consider(self, tickets: list[Ticket]) -> None:
+        if not (obstacles := [obstacle for ticket in tickets for obstacle in self._obstacles_to(ticket)]):
+            self._admission.admitted += tickets
+            self._under_way += tickets
+            return
         obstacle = next(filter(None, obstacles), None)
         for ticket in tickets:
-            claimed = dict.fromkeys(waitlists[ticket.waitlist].supplies, obstacle) | claimed
+            if ticket.waitlist not in self._held_back:
+                self._claimed = (
+                    dict.fromkeys(self._waitlists[ticket.waitlist].supplies, obstacle) | self._claimed
+                )
             if obstacle:
-                admission.waiting.setdefault(ticket.waitlist, obstacle)
-    return admission
+                self._admission.waiting.setdefault(ticket.waitlist, obstacle)
 
+    def concluded(self) -> Admission:
+        for key, front in self._fronts.items():
+            waitlist, wants_at = self._waitlists[key], self._wants_at.get(key)
+            is_short = front.tried or front.had_to_wait or (waitlist.claim and waitlist.streak < PLENTY)
+            if wants_at or (is_short and not front.over_quota):
+                self._admission.claims[key] = Claim(
+                    size=front.size,
+                    queued_at=front.queued_at,
+                    tried_at=front.tried_at,
+                    is_resting=key in self._resting,
+                    wants_at=wants_at,
+                )
+        return self._admission
 
-def _is_freed(ticket: Ticket, waitlists: Mapping[UUID, Waitlist]) -> bool:
-    """Since it last asked, some job has given back machines that it could use."""
-    ours = waitlists[ticket.waitlist]
-    return any(
-        other.freed_at and ticket.tried_at and other.freed_at > ticket.tried_at and _contend(ours, other)
-        for other in waitlists.values()
-    )
+    def _obstacles_to(self, ticket: Ticket) -> list[Waiting | None]:
+        """None is one that will pass in a moment."""
+        key, waitlist = ticket.waitlist, self._waitlists[ticket.waitlist]
+        if key in self._held_back:
+            return [self._held_back[key]]
+        if waitlist.supplies <= self._claimed.keys():
+            return [self._claimed[supply] for supply in sorted(waitlist.supplies)]
+        is_front = self._fronts.setdefault(key, ticket) is ticket
+        if ticket.retry_at and ticket.retry_at > self._now and not self._is_worth_a_try(ticket):
+            self._resting |= {key} if is_front else set()
+            return [self._rest(ticket, ticket.retry_at)]
+        rivals = [other for other in self._under_way if _contend(waitlist, self._waitlists[other.waitlist])]
+        if not (ticket.is_ready and _has_room(ticket, rivals, waitlist)):
+            return [
+                Waiting(behind=slow.job, tried=list(slow.tried)) for slow in rivals if slow.had_to_wait
+            ] or [None]
+        wants_at = (waitlist.claim and waitlist.claim.wants_at) or self._now
+        until = self._sharing.yield_until(waitlist.supplies, ticket.size, ticket.queued_at, wants_at)
+        if until <= self._now:
+            return []
+        self._wants_at[key] = wants_at
+        self._look_again_at(until)
+        return [Waiting(behind=ticket.job, limit=ANOTHERS_TURN, next_try_at=until)]
+
+    def _rest(self, ticket: Ticket, until: datetime) -> Waiting:
+        self._look_again_at(until)
+        self._admission.wanting.append(ticket)
+        refusal = ticket.over_quota
+        waiting = Waiting(
+            behind=ticket.job, tried=list(ticket.tried), limit=refusal and refusal.reason, next_try_at=until
+        )
+        if refusal and refusal.kind is not OverQuota.WORKSPACE:
+            self._held_back[ticket.waitlist] = waiting
+        return waiting
+
+    def _is_worth_a_try(self, ticket: Ticket) -> bool:
+        """Since it last asked, some job has given back machines that it could use, or quota."""
+        ours, tried_at = self._waitlists[ticket.waitlist], ticket.tried_at
+        if tried_at is None:
+            return False
+        freed = [other for other in self._waitlists.values() if other.freed_at and other.freed_at > tried_at]
+        if ticket.over_quota:
+            return bool(freed)
+        return any(_contend(ours, other) for other in freed) or self._sharing.calls_for_a_try(
+            ours.supplies, tried_at
+        )
+
+    def _look_again_at(self, moment: datetime) -> None:
+        self._admission.look_again_at = min(self._admission.look_again_at or moment, moment)
 
 
 def _contend(ours: Waitlist, theirs: Waitlist) -> bool:

@@ -79,9 +79,11 @@ class _Deciding:
             attempt.started_at = self._within(attempt.admitted_at, seen.run.started_at)
             task.started_at, task.waiting_since = task.started_at or attempt.started_at, None
             self._say(attempt, "Started.", EventKind.STARTED)
-        if seen.refused_by:
+        if seen.refused_by or seen.over_quota:
             self._refused(attempt, seen)
-        elif verdict := recovery.verdict_on(seen, self.rules.tasks[attempt.task], task):
+        elif verdict := recovery.verdict_on(seen, self.rules.tasks[attempt.task], task) or _preemption(
+            attempt
+        ):
             self._end_attempt(attempt, verdict, seen.run.ended_at if seen.run else None)
             if verdict.final:
                 self._conclude(attempt.task, verdict)
@@ -111,6 +113,7 @@ class _Deciding:
                 attempt.refusals += 1
                 self._clear(attempt)
                 attempt.retry_at, attempt.tried = (refused.retry_at, refused.tried) if refused else (None, [])
+                attempt.over_quota = refused.over_quota if refused else None
 
     def release_cleared(self) -> None:
         for index, attempt in list(self.attempts.items()):
@@ -149,6 +152,7 @@ class _Deciding:
                     task=index,
                     number=task.attempts,
                     num_nodes=self.rules.tasks[index].num_nodes,
+                    size=self.rules.tasks[index].num_nodes * (self.rules.tasks[index].gpus_per_node or 1),
                     queued_at=self.now,
                     in_group=self.rules.is_group,
                 )
@@ -236,7 +240,10 @@ class _Deciding:
         return moment <= self.now
 
     def _refused(self, attempt: AttemptState, seen: Sighting) -> None:
-        if list(seen.refused_by) != attempt.tried:
+        if seen.over_quota and not attempt.over_quota:
+            self._say(attempt, f"Waiting for {seen.over_quota.reason}.")
+        attempt.over_quota = seen.over_quota
+        if seen.refused_by and list(seen.refused_by) != attempt.tried:
             self._say(attempt, f"No capacity on {'; '.join(seen.refused_by)}. It will keep trying.")
         attempt.refusals, attempt.tried = attempt.refusals + 1, list(seen.refused_by)
         pause = self.rules.retry_seconds * min(attempt.refusals, LONGEST_RETRY_FACTOR)
@@ -262,7 +269,10 @@ class _Deciding:
         task.recoveries += bool(attempt.started_at)
         task.restarts_on_errors += verdict.uses_a_restart
         task.lost_from = attempt.offer if verdict.cause is Cause.LOST else task.lost_from
-        task.setbacks = 0 if attempt.run_seconds(self.now) >= recovery.STEADY_SECONDS else task.setbacks + 1
+        is_steady = (
+            verdict.cause is Cause.PREEMPTED or attempt.run_seconds(self.now) >= recovery.STEADY_SECONDS
+        )
+        task.setbacks = 0 if is_steady else task.setbacks + 1
         task.not_before = self.now + recovery.pause_after(task.setbacks)
 
     def _conclude(self, index: int, verdict: Verdict) -> None:
@@ -281,5 +291,13 @@ def _cancelled(reason: str | None) -> Verdict:
     return Verdict(Cause.CANCELLED, reason, Status.CANCELLED)
 
 
+def _preemption(attempt: AttemptState) -> Verdict | None:
+    if attempt.preempted_by is None:
+        return None
+    return Verdict(Cause.PREEMPTED, f"job {attempt.preempted_by}, of a higher priority, needed its machines")
+
+
 def _tried(attempt: AttemptState | None) -> list[str]:
+    if attempt and attempt.over_quota:
+        return [f"over {attempt.over_quota.reason}"]
     return [f"tried {place}" for place in attempt.tried] if attempt else []

@@ -11,6 +11,7 @@ _ENDINGS = {
     Cause.SUCCEEDED: "Succeeded",
     Cause.FAILED: "Failed",
     Cause.LOST: "Lost a node",
+    Cause.PREEMPTED: "Preempted",
     Cause.LAUNCH_FAILED: "Could not launch",
     Cause.UNKNOWN: "Not heard from",
     Cause.CANCELLED: "Cancelled",

@@ -5,6 +5,7 @@ from datetime import datetime
 from enum import Enum, auto
 
 from skyfleet.lifecycle.managed import AttemptState, TaskState
+from skyfleet.lifecycle.quotas import Refusal
 from skyfleet.schemas.jobs import JobStatus
 from skyfleet.schemas.managed import EventKind, ManagedJobStatus
 from skyfleet.schemas.offers import Offer
@@ -21,6 +22,7 @@ class TaskRules:
     max_wait: int | None = None
     is_primary: bool = True
     termination_delay: int = 0
+    gpus_per_node: float = 0
 
 
 @dataclass(frozen=True)
@@ -60,8 +62,9 @@ class Sighting:
     addresses: tuple[str, ...] = ()
     # What is slow or wrong, in plain words.
     trouble: str | None = None
-    # The launch has failed: for want of capacity in these places, or for another reason.
+    # The launch has failed: for want of capacity in these places, over a quota here, or for another reason.
     refused_by: tuple[str, ...] = ()
+    over_quota: Refusal | None = None
     launch_error: str | None = None
     error_may_pass: bool = False
     # The provider's word that a node will not run again.

@@ -27,7 +27,6 @@ from skyfleet.task.resolve import Override
 @click.option("--detach-run", "-d", is_flag=True, help="Return once the job is submitted.")
 @options.yes
 @options.run_async
-@options.workspace
 @options.refused("--pool", "-p")
 @options.refused("--job-group")
 @options.accepted("--no-job-group", is_flag=True)

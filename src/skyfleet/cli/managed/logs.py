@@ -96,7 +96,7 @@ def show_output(
 
 def _news(job: ManagedJob) -> str | None:
     """Not what lasts only a moment, nor what an event has said."""
-    is_held_up = any(task.waiting.behind for task in job.tasks if task.waiting)
+    is_held_up = any(task.waiting.behind or task.waiting.limit for task in job.tasks if task.waiting)
     is_passing = any(task.waiting for task in job.tasks) and not is_held_up
     if job.reason and job.status is not ManagedJobStatus.RECOVERING and not is_passing:
         return f"{job.status}{_because(job)}."

@@ -1,5 +1,6 @@
 """The schema. A change here needs a migration in `migrations/versions`."""
 
+from skyfleet.store.tables.access import AuditRecord, Member, QuotaRow, Secret, Token
 from skyfleet.store.tables.base import Base, Owned, User, Workspace
 from skyfleet.store.tables.clusters import (
     Attempt,
@@ -11,7 +12,8 @@ from skyfleet.store.tables.clusters import (
     RunInterval,
 )
 from skyfleet.store.tables.commands import Command, CommandMessage
-from skyfleet.store.tables.installation import Account, Deployment, ProviderRecord, Replica, Token, Upload
+from skyfleet.store.tables.events import Delivery, Event, Webhook
+from skyfleet.store.tables.installation import Account, Deployment, ProviderRecord, Replica, Upload
 from skyfleet.store.tables.managed import (
     JobEvent,
     ManagedAttempt,
@@ -26,22 +28,28 @@ from skyfleet.store.tables.storage import StorageUse, Stored
 __all__ = [
     "Account",
     "Attempt",
+    "AuditRecord",
     "Base",
     "Cluster",
     "ClusterEvent",
     "Command",
     "CommandMessage",
+    "Delivery",
     "Deployment",
+    "Event",
     "Job",
     "JobEvent",
     "LogSegment",
     "ManagedAttempt",
     "ManagedJob",
+    "Member",
     "Owned",
     "ProviderRecord",
+    "QuotaRow",
     "RecentShortage",
     "Replica",
     "RunInterval",
+    "Secret",
     "StorageUse",
     "Stored",
     "Submission",
@@ -51,5 +59,6 @@ __all__ = [
     "User",
     "Waitlist",
     "Wake",
+    "Webhook",
     "Workspace",
 ]

@@ -2,10 +2,14 @@
 
 import uuid
 from datetime import datetime
+from typing import Any
 from uuid import UUID
 
-from sqlalchemy import DateTime, ForeignKey, MetaData, Text, func
+from sqlalchemy import BigInteger, DateTime, ForeignKey, MetaData, Text, func
+from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.orm import DeclarativeBase, Mapped, declared_attr, mapped_column, relationship
+
+from skyfleet.store.columns import Versioned
 
 
 class Base(DeclarativeBase):
@@ -30,12 +34,22 @@ class Workspace(Identified, Base):
 
     name: Mapped[str] = mapped_column(unique=True)
     last_managed_job: Mapped[int] = mapped_column(server_default="0")
+    last_event: Mapped[int] = mapped_column(BigInteger, server_default="0")
+    config: Mapped[dict[str, Any] | None] = mapped_column(Versioned(dict[str, Any]))
+    is_removed: Mapped[bool] = mapped_column(server_default="false")
 
 
 class User(Identified, Base):
     __tablename__ = "users"
 
     name: Mapped[str] = mapped_column(unique=True)
+    # Deferred, since nearly every row is loaded with its owner.
+    is_server_admin: Mapped[bool] = mapped_column(server_default="false", deferred_group="rights")
+    is_disabled: Mapped[bool] = mapped_column(server_default="false", deferred_group="rights")
+    # The identity provider's issuer and id for them, and what it said at their last login.
+    subject: Mapped[str | None] = mapped_column(unique=True, deferred_group="rights")
+    groups: Mapped[list[str]] = mapped_column(ARRAY(Text), server_default="{}", deferred_group="rights")
+    groups_expire_at: Mapped[datetime | None] = mapped_column(deferred_group="rights")
 
 
 class Owned(Identified):

@@ -31,6 +31,9 @@ class Cluster(Owned, Base):
         ),
         Index("clusters_by_name", "workspace_id", "name", "seq"),
         Index("live_clusters", "workspace_id", "seq", postgresql_where="ended_at IS NULL"),
+        Index(
+            "live_clusters_by_owner", "workspace_id", "owner_id", "seq", postgresql_where="ended_at IS NULL"
+        ),
         Index("live_clusters_by_account", "account_id", postgresql_where="ended_at IS NULL"),
         Index("unreported_ends", "workspace_id", postgresql_where="end_unreported"),
         Index("lines", "line_owner_id", postgresql_where="needs_line"),
@@ -89,6 +92,7 @@ class Attempt(Owned, Base):
         ),
         Index("unreleased_attempts", "account_id", "scope", "finished_at", postgresql_where="NOT released"),
         Index("attempts_by_end", "finished_at"),
+        Index("held_attempts", "workspace_id", postgresql_where="NOT released"),
     )
 
     cluster_id: Mapped[UUID] = mapped_column(ForeignKey("clusters.id"))
@@ -100,6 +104,8 @@ class Attempt(Owned, Base):
     resources: Mapped[Resources] = mapped_column(Versioned(Resources))
     sealed_settings: Mapped[str]
     volumes: Mapped[list[MountedVolume] | None] = mapped_column(Versioned(list[MountedVolume]))
+    # What counts against quotas until it is released: none while it is stopped, or once it was refused.
+    held_nodes: Mapped[int] = mapped_column(server_default="0")
     # From here on, its machines are the reaper's.
     finished_at: Mapped[datetime | None]
     # The provider has terminated it, and bills for none of its nodes.

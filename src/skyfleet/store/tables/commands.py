@@ -41,6 +41,8 @@ class Command(Owned, Base):
     idempotency_key: Mapped[str | None]
     fingerprint: Mapped[str | None]
     traceparent: Mapped[str | None]
+    # It may act on what is a colleague's.
+    any_owner: Mapped[bool] = mapped_column(server_default="false")
 
     status: Mapped[RequestStatus] = mapped_column(words(RequestStatus), default=RequestStatus.PENDING)
     cancel_requested: Mapped[bool] = mapped_column(default=False)

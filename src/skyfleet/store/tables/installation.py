@@ -26,12 +26,6 @@ class Replica(Identified, Base):
     expires_at: Mapped[datetime]
 
 
-class Token(Owned, Base):
-    __tablename__ = "tokens"
-
-    sha256: Mapped[str] = mapped_column(unique=True)
-
-
 class Account(Owned, Base):
     """A provider as one workspace may use it."""
 

@@ -9,7 +9,7 @@ from sqlalchemy import BigInteger, ForeignKey, Identity, Index, Text, func, text
 from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.orm import Mapped, mapped_column
 
-from skyfleet.lifecycle.managed import AttemptState, Phase, TaskState
+from skyfleet.lifecycle.managed import AttemptState, Claim, Phase, TaskState
 from skyfleet.schemas.managed import EventKind, ManagedJobStatus, Waiting
 from skyfleet.schemas.offers import Offer
 from skyfleet.store.columns import Versioned, words
@@ -87,7 +87,7 @@ class ManagedJob(Owned, Base):
 
 
 class Waitlist(Owned, Base):
-    """The attempts in a workspace that could use just the same kinds of machine."""
+    """A user's attempts in a workspace that could use just the same kinds of machine."""
 
     __tablename__ = "waitlists"
     __table_args__ = (Index("one_waitlist_per_key", "workspace_id", "key", unique=True),)
@@ -98,6 +98,7 @@ class Waitlist(Owned, Base):
     streak: Mapped[int] = mapped_column(default=0)
     freed_at: Mapped[datetime | None]
     waiting: Mapped[Waiting | None] = mapped_column(Versioned(Waiting))
+    claim: Mapped[Claim | None] = mapped_column(Versioned(Claim))
 
 
 class ManagedAttempt(Owned, Base):
@@ -115,6 +116,7 @@ class ManagedAttempt(Owned, Base):
             postgresql_where="phase = 'queued'",
         ),
         Index("seeking_attempts", "workspace_id", postgresql_where="phase = 'seeking'"),
+        Index("preempted_attempts", "preempted_for", postgresql_where="preempted_for IS NOT NULL"),
     )
 
     seq: Mapped[int] = mapped_column(BigInteger, Identity())
@@ -131,6 +133,8 @@ class ManagedAttempt(Owned, Base):
     priority: Mapped[int]
     job_number: Mapped[int]
     is_gang: Mapped[bool]
+    # The attempt, of a higher priority, that this one makes room for.
+    preempted_for: Mapped[UUID | None]
 
 
 class JobEvent(Owned, Base):

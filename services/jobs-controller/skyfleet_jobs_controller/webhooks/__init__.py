@@ -1,0 +1,1 @@
+"""Numbers the events of every workspace, and carries them to its webhooks."""

@@ -1,0 +1,120 @@
+"""The step that shows a request to the policy, and rewrites the request as the policy says."""
+
+from typing import Any
+
+import yaml
+from pydantic import SecretStr, ValidationError
+from sqlalchemy import select
+
+from skyfleet.config.changes import layers_giving
+from skyfleet.config.layers import Config, merge
+from skyfleet.errors import InvalidError
+from skyfleet.platform.config import config_for
+from skyfleet.platform.workflow import Work
+from skyfleet.schemas import policy
+from skyfleet.schemas.bodies import SHAPES, stored_form, tasks_in, with_secrets
+from skyfleet.schemas.policy import HIDDEN_SECRET, AdminPolicyRequestName
+from skyfleet.schemas.requests import PinnedTask, RequestKind, TaskRequest, WholeTask
+from skyfleet.schemas.storage import BucketMount
+from skyfleet.store.tables import User
+from skyfleet.task.document import Document, parse_documents
+from skyfleet.task.model import Task
+from skyfleet.task.resolve import resolve
+from skyfleet.task.storage import as_bucket
+from skyfleet_provisioner.policy import asking
+
+_NOT_SHOWN = ("db", "api_server")
+
+
+def apply_policy(work: Work) -> None:
+    """A managed job's launches come from a submission that has been through it."""
+    command, sealer = work.command, work.runtime.sealer
+    if command.managed_job_id or "policy" in command.notes:
+        return
+    admins = config_for(work.runtime, command.workspace_id)
+    if not (name := admins.merged().get("admin_policy")):
+        return
+    given = sealer.open(command.sealed_secrets) if command.sealed_secrets else None
+    request = with_secrets(work.body(SHAPES[command.kind]), given)
+    try:
+        for each in tasks_in(request):
+            _apply(work, name, admins, each)
+        body, secrets = stored_form(request)
+        type(request).model_validate(body)
+    except ValidationError as error:
+        raise asking.failure(f"what it returned is not valid: {error.errors()[0]['msg']}") from None
+    except (InvalidError, yaml.YAMLError) as error:
+        raise asking.failure(f"what it returned is not valid: {error}") from None
+    with work.transaction() as transaction:
+        work.rewrite_body(transaction, body)
+        transaction.command.sealed_secrets = sealer.seal(secrets) if secrets else None
+        transaction.note(policy="applied")
+
+
+def _apply(work: Work, name: str, admins: Config, request: TaskRequest) -> None:
+    config = Config(admins.server, admins.workspace, request.config, admins.stored).merged()
+    config = {key: value for key, value in config.items() if key not in _NOT_SHOWN}
+    config["active_workspace"] = admins.workspace
+    [user] = work.runtime.read(select(User.id, User.name).filter_by(id=work.command.owner_id))
+    question = policy.PolicyQuestion(
+        task=yaml.safe_dump(_shown(request)),
+        skypilot_config=yaml.safe_dump(config),
+        user=yaml.safe_dump({"id": str(user.id), "name": user.name}),
+        **_occasion(work, request),
+    )
+    answer = asking.ask(name, question)
+    task = resolve(_document(answer.task, "its task")).task
+    wanted = merge(
+        _document(answer.skypilot_config, "its config").data, task.config.as_layer() if task.config else {}
+    )
+    request.config = layers_giving(request.config, config, wanted)
+    _take_over(request, task)
+
+
+def _occasion(work: Work, request: TaskRequest) -> dict[str, Any]:
+    kind = work.command.kind
+    if kind is RequestKind.JOBS_LAUNCH or work.field("is_managed"):
+        return {"request_name": AdminPolicyRequestName.JOBS_LAUNCH}
+    autostop = request.task.resources.candidates[0].autostop or None
+    names = AdminPolicyRequestName
+    return {
+        "request_name": names.CLUSTER_EXEC if kind is RequestKind.EXEC else names.CLUSTER_LAUNCH,
+        "request_options": policy.RequestOptions(
+            cluster_name=work.command.cluster_name,
+            idle_minutes_to_autostop=autostop.idle_minutes if autostop else None,
+            down=bool(autostop and autostop.down),
+            dryrun=kind is RequestKind.PLAN,
+        ),
+    }
+
+
+def _shown(request: TaskRequest) -> dict[str, Any]:
+    plain = request.model_dump(mode="json", exclude_defaults=True)
+    buckets = {mount["path"]: mount["storage"] for mount in plain.get("buckets", [])}
+    hidden = dict.fromkeys(request.task.secrets, HIDDEN_SECRET)
+    more = {"secrets": hidden, "volumes": plain.get("volumes"), "file_mounts": buckets}
+    task: dict[str, Any] = plain["task"] | {key: value for key, value in more.items() if value}
+    return task
+
+
+def _take_over(request: TaskRequest, task: Task) -> None:
+    if task.workdir or not all(map(as_bucket, task.file_mounts.values())):
+        raise InvalidError("a policy can add buckets, and no local files")
+    given, request.task = request.task.secrets, task.spec()
+    for name, value in request.task.secrets.items():
+        request.task.secrets[name] = given.get(name, value) if value == SecretStr(HIDDEN_SECRET) else value
+    if isinstance(request, PinnedTask):
+        request.volumes = task.volumes
+    if isinstance(request, WholeTask):
+        contents = {mount.path: mount.contents for mount in request.buckets}
+        request.buckets = [
+            BucketMount(path=path, storage=as_bucket(source), contents=contents.get(path, []))
+            for path, source in task.file_mounts.items()
+        ]
+
+
+def _document(text: str, name: str) -> Document:
+    [document, *_] = parse_documents(text.encode(errors="replace"), name) or [Document(name, {})]
+    if not isinstance(document.data, dict):
+        raise InvalidError(f"{name} is not a mapping")
+    return document

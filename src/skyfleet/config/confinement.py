@@ -1,0 +1,109 @@
+"""What in a client's config would reach beyond its own nodes, and so needs the admin's leave. Pure."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from skyfleet.config.keys import Layer
+from skyfleet.config.pods import is_task_container
+from skyfleet.config.tenants import Privilege
+from skyfleet.task.fields import as_list
+from skyfleet.task.problems import KeyPath
+
+Finding = tuple[KeyPath, Privilege]
+
+# Kubernetes' "baseline" standard allows these, but for the last two, which RDMA and NCCL want.
+_CAPABILITIES = """AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL MKNOD NET_BIND_SERVICE SETFCAP SETGID
+    SETPCAP SETUID SYS_CHROOT IPC_LOCK SYS_NICE"""
+_VOLUME_KEYS = (
+    "name configMap csi downwardAPI emptyDir ephemeral image persistentVolumeClaim projected secret"
+)
+_KEYS_IN_A_POD = {
+    "hostNetwork": Privilege.HOST_NETWORK,
+    "hostPort": Privilege.HOST_NETWORK,
+    **dict.fromkeys(["serviceAccountName", "serviceAccount"], Privilege.IDENTITIES),
+    **dict.fromkeys(["automountServiceAccountToken", "serviceAccountToken"], Privilege.IDENTITIES),
+    **dict.fromkeys(["privileged", "hostPID", "hostIPC", "procMount", "sysctls"], Privilege.PRIVILEGED_PODS),
+    **dict.fromkeys(["seLinuxOptions", "hostProcess", "ephemeralContainers"], Privilege.PRIVILEGED_PODS),
+    "resourceClaims": Privilege.DEVICES,
+}
+_NO_IDENTITY = ("NO_UPLOAD", "LOCAL_CREDENTIALS")
+_VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
+# The provider holds --gpus and --network to what the node has anyway.
+_RUN_FLAGS = """--shm-size --ulimit --env -e --gpus --net --network --cap-add --cap-drop --memory -m --cpus
+    --tmpfs --add-host --dns --workdir -w --hostname --pids-limit"""
+_RUN_SWITCHES = ("--init", "--read-only")
+
+
+def privileges_in(layer: Layer, admins: Layer) -> Iterator[Finding]:
+    """`admins` is the config that the layer will be merged into."""
+    sidecars = {
+        value["name"]
+        for path, value in _walk(admins)
+        if _is_container(path, value) and not is_task_container(value)
+    }
+    for path, value in _walk(layer):
+        if "pod_config" in path[:-1]:
+            if _is_container(path, value) and value["name"] in sidecars:
+                yield path, Privilege.PRIVILEGED_PODS  # it would take over the admin's container
+            elif privilege := _in_a_pod(path, value):
+                yield path, privilege
+        elif "remote_identity" in path and not isinstance(value, dict | list) and value not in _NO_IDENTITY:
+            is_none = path[0] == "kubernetes" and value == "SERVICE_ACCOUNT"
+            yield from [(path, Privilege.IDENTITIES)] * (not is_none)
+        elif path == ("docker", "run_options"):
+            yield from (((*path, flag), Privilege.RUN_OPTIONS) for flag in _unsafe_flags(value))
+
+
+def _in_a_pod(path: KeyPath, value: Any) -> Privilege | None:
+    *_, outer, parent, key = map(str, ("", *path))
+    if key in _KEYS_IN_A_POD and value not in (None, False):
+        return _KEYS_IN_A_POD[key]
+    if outer == "volumes" and key not in _VOLUME_KEYS.split():
+        return Privilege.HOST_PATHS
+    if (outer, parent) == ("capabilities", "add") and not _is_plain_capability(value):
+        return Privilege.PRIVILEGED_PODS
+    is_profile = parent in ("seccompProfile", "appArmorProfile") or "security.beta.kubernetes.io" in key
+    if is_profile and value not in ("RuntimeDefault", "runtime/default"):
+        return Privilege.PRIVILEGED_PODS
+    is_loosened = (key, value) in (("runAsNonRoot", False), ("allowPrivilegeEscalation", True))
+    if is_loosened or (key == "priorityClassName" and str(value).startswith("system-")):
+        return Privilege.PRIVILEGED_PODS
+    # Quotas would not count these.
+    is_accelerator = parent in ("limits", "requests") and re.search("gpu|tpu|neuron|gaudi|mig-", key, re.I)
+    if is_accelerator or (outer == "env" and value == _VISIBLE_DEVICES):
+        return Privilege.DEVICES
+    return None
+
+
+def _unsafe_flags(options: Any) -> Iterator[str]:
+    """Whatever is not known to be harmless."""
+    try:
+        words = iter([word for option in as_list(options or []) for word in shlex.split(str(option))])
+    except ValueError:
+        return  # the provider refuses it, and says why
+    for word in words:
+        flag, has_value, value = word.partition("=")
+        if flag in _RUN_FLAGS.split():
+            value = value if has_value else next(words, "")
+            if _VISIBLE_DEVICES in value or (flag == "--cap-add" and not _is_plain_capability(value)):
+                yield f"{flag}={value}"
+        elif flag not in _RUN_SWITCHES:
+            yield flag
+
+
+def _is_plain_capability(name: Any) -> bool:
+    return str(name).upper().removeprefix("CAP_") in _CAPABILITIES.split()
+
+
+def _is_container(path: KeyPath, value: Any) -> bool:
+    is_listed = len(path) > 1 and path[-2] in ("containers", "initContainers")
+    return is_listed and isinstance(value, dict) and isinstance(value.get("name"), str)
+
+
+def _walk(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    items = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    for key, item in items:
+        yield (*path, key), item
+        yield from _walk(item, (*path, key))

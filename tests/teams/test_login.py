@@ -1,0 +1,149 @@
+"""Against a real OpenID provider's process. The browser is an HTTP client with a cookie jar."""
+
+import contextlib
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import pytest
+
+from skyfleet.schemas.identity import challenge_of
+from tests.beds.cli import Cli, clean_environment
+from tests.beds.engines import free_port
+from tests.beds.waiting import eventually
+
+
+@pytest.fixture(scope="module")
+def issuer():
+    port = free_port()
+    command = [
+        Path(sys.executable).with_name("oidc-provider-mock"),
+        "--port",
+        str(port),
+        "--require-nonce",
+        "true",
+    ]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as process:
+        with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False) as http:
+            eventually(lambda: http.get("/").is_success, ignoring=httpx.TransportError)
+            yield http
+        process.kill()
+
+
+@pytest.fixture(scope="module")
+def endpoint(fleet, issuer):
+    port = free_port()
+    settings = {"oidc_issuer": issuer.base_url, "oidc_client_id": "skyfleet", "oidc_client_secret": "s3 cr&t"}
+    settings |= {"oidc_admin_groups": "platform", "public_url": f"http://127.0.0.1:{port}", "api_port": port}
+    with fleet.another_api(**settings):
+        yield settings["public_url"]
+
+
+@pytest.fixture
+def log_in(issuer):
+    with httpx.Client(follow_redirects=True, trust_env=False) as browser:
+
+        def log_in(page, subject, **claims):
+            """Returns the page that the browser ends on."""
+            issuer.put(
+                f"/users/{subject}",
+                json={"email": f"{subject}@example.com", "email_verified": True, **claims},
+            )
+            return browser.post(browser.get(page).url, data={"sub": subject})
+
+        log_in.browser = browser
+        yield log_in
+
+
+@pytest.fixture
+def cli(tmp_path):
+    return Cli(clean_environment() | {"HOME": str(tmp_path), "NO_PROXY": "*", "BROWSER": "true"}, forks=True)
+
+
+@contextlib.contextmanager
+def waiting_login(cli, *flags):
+    """Yields the command's process, and the page that it asks for."""
+    with cli.spawn("api", "login", *flags, stdin=subprocess.PIPE, text=True) as process:
+        try:
+            yield process, next(found for line in process.stderr if (found := re.search(r"http\S+", line)))[0]
+        finally:
+            process.kill()
+
+
+def test_the_cli_logs_in_through_a_browser_and_a_group_gives_the_role(team, endpoint, log_in, cli, tmp_path):
+    team.admin.cli("workspace", "add", "--group", "Research Team", "--role", "viewer")
+
+    with waiting_login(cli, "-e", f"{endpoint}/") as (process, page):
+        assert "You can close this page" in log_in(page, "rita", groups=["Research Team"]).text
+        assert "as rita@example.com" in process.communicate(timeout=60)[1]
+
+    who = cli.json("api", "info")
+    assert (who["workspace"], who["role"], who["is_server_admin"]) == (team.name, "viewer", False)
+    assert (tmp_path / ".skyfleet/login.json").stat().st_mode & 0o077 == 0
+    assert "Logged in" in cli("api", "login").err
+    token = cli("api", "token").out.strip()
+    log_in(f"{endpoint}/v1/login", "rita", groups=[])
+    assert "in no workspace" in cli("status", expect=1).err
+    assert "now use the fleet on this machine" in cli("api", "logout").err
+    assert "refused the token" in cli("api", "login", "-e", endpoint, "--token", token, expect=1).err
+
+
+def test_with_no_browser_a_code_is_pasted_and_a_group_makes_the_first_admin(endpoint, log_in, cli):
+    with waiting_login(cli, "-e", endpoint, "--no-browser") as (process, page):
+        code = log_in(page, "pat", groups=["platform"]).text.split()[-1]
+        assert "Logged in" in process.communicate(f" {code}\r\n", timeout=60)[1]
+
+    assert cli.json("api", "info")["is_server_admin"]
+    assert "platform" in cli("user", "ls").out
+
+
+def test_a_code_works_once_and_only_for_the_program_that_began_the_login(endpoint, log_in):
+    verifier = "v" * 43
+    code = log_in(f"{endpoint}/v1/login?challenge={challenge_of(verifier)}", "cara").text.split()[-1]
+
+    replies = [
+        log_in.browser.post(f"{endpoint}/v1/login/token", json={"code": code, "verifier": each}).status_code
+        for each in ("w" * 43, verifier, verifier)
+    ]
+
+    assert replies == [403, 200, 403]
+
+
+def test_a_browser_gets_a_session_that_another_page_cannot_use(team, endpoint, log_in):
+    team.admin.call("PUT", "members", {"user": "bea@example.com", "role": "user"})
+    assert log_in(f"{endpoint}/v1/login", "bea").json()["workspace"] == team.name
+    browser, secret = log_in.browser, (f"{endpoint}/v1/secrets/personal/A", {"value": "hunter22"})
+    assert all(cookie.has_nonstandard_attr("HttpOnly") for cookie in browser.cookies.jar)
+
+    origins = ({}, {"Origin": "https://elsewhere.example"}, {"Origin": endpoint})
+    assert [browser.put(secret[0], json=secret[1], headers=each).status_code for each in origins] == [
+        401,
+        401,
+        204,
+    ]
+    session = {"Cookie": f"skyfleet_session={browser.cookies['skyfleet_session']}"}
+    browser.post(f"{endpoint}/v1/logout", headers={"Origin": endpoint})
+    assert browser.get(f"{endpoint}/v1/info", headers=session).status_code == 401
+
+
+def test_a_login_is_refused_if_it_is_not_this_browsers_or_the_name_is_not_the_persons(endpoint, log_in):
+    page, browser = f"{endpoint}/v1/login", log_in.browser
+    assert log_in(page, "dana").is_success
+    assert "belongs to another user" in log_in(page, "impostor", email="dana@example.com").text
+    assert "has not verified" in log_in(page, "unsure", email_verified=False).text
+    assert "access_denied" in browser.post(browser.get(page).url, data={"action": "deny"}).text
+    abandoned = browser.get(page).url
+    browser.get(page)
+    assert "another login" in browser.post(abandoned, data={"sub": "dana"}).text
+
+
+def test_a_server_with_no_provider_takes_a_token(fleet, team, cli):
+    assert "no identity provider" in cli("api", "login", "-e", fleet.endpoint, expect=1).err
+
+    cli("api", "login", "-e", fleet.endpoint, "-t", "-", input=f"{team.user.token}\r\n".encode())
+
+    assert cli.json("api", "info")["user"] == team.user.name
+    cli("api", "logout")
+    assert team.user.client.info().user == team.user.name
