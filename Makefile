@@ -71,8 +71,8 @@ proto:
 schema:
 	$(BIN)/skyfleet validate --schema > docs/task.schema.json
 
-api-surface:
-	$(BIN)/python -m tests.beds.api_surface
+api-surface: engines
+	RECORD_API_SURFACE=1 $(BIN)/pytest -q tests/teams/test_description.py -k has_had
 
 runtime-lock: install
 	$(BIN)/python -m skyfleet.bundle.lock > lock.json && mv lock.json src/skyfleet/bundle/
@@ -81,6 +81,7 @@ runtime-lock: install
 bench: engines
 	$(BIN)/python -m benchmarks.standalone
 	$(BIN)/python -m benchmarks.placement
+	$(BIN)/python -m benchmarks.api
 	[ "$$(id -u)" != 0 ] || $(LAB_BED) run $(BIN)/python -m benchmarks.machines
 	[ "$$(id -u)" != 0 ] || $(LAB_BED) run $(BIN)/python -m benchmarks.aws
 

@@ -39,15 +39,16 @@ class SimulatedFleet:
 @contextlib.contextmanager
 def simulated_fleet(
     while_starting: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
+    log_seconds: float = LOG_SECONDS,
 ) -> Iterator[SimulatedFleet]:
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        simulation = stack.enter_context(contextlib.closing(Simulation(folder / "cloud", 2, LOG_SECONDS)))
+        simulation = stack.enter_context(contextlib.closing(Simulation(folder / "cloud", 2, log_seconds)))
         (folder / "fleet").mkdir()
         with while_starting():
             postgres = Postgres(folder / "postgres")
             stack.callback(postgres.stop)
-            defaults = {"survey_seconds": 5, "retry_until_up_seconds": 10}
+            defaults = {"survey_seconds": 5, "retry_until_up_seconds": 10, "requests_per_second": 100}
             fleet = stack.enter_context(contextlib.closing(Fleet(folder / "fleet", postgres, **defaults)))
             fleet.environment |= simulation.environment
             fleet.enrol("alice", "default", fleet.token, providers=["simulated"])

@@ -1,12 +1,7 @@
 """What programs may rely on in the API. `make api-surface` records additions, and refuses a loss."""
 
 import json
-import sys
 from pathlib import Path
-
-from skyfleet.platform.runtime import Runtime
-from skyfleet.platform.settings import Settings
-from skyfleet_api.main import create_app
 
 RECORD = Path(__file__).with_suffix(".json")
 
@@ -39,11 +34,6 @@ def lost(before, after):
     ]
 
 
-if __name__ == "__main__":
-    unused = {"database_url": "postgresql:///", "redis_url": "redis://", "blob_folder": "."}
-    now = surface(create_app(Runtime(Settings(**unused, encryption_keys="A" * 43 + "="))).openapi())
-    if gone := lost(json.loads(RECORD.read_text()), now):
-        sys.exit("\n".join(["These would break programs:", *gone]))
-    RECORD.write_text(
-        "{\n" + ",\n".join(f"{json.dumps(k)}: {json.dumps(now[k])}" for k in sorted(now)) + "\n}\n"
-    )
+def record(facts):
+    lines = (f"{json.dumps(name)}: {json.dumps(facts[name])}" for name in sorted(facts))
+    RECORD.write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -14,6 +14,7 @@ from cryptography.fernet import Fernet
 
 from skyfleet.client.api import Client
 from skyfleet.client.server import Server
+from skyfleet.config.tenants import Privilege
 from skyfleet.errors import ClusterDoesNotExist
 from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.settings import Settings
@@ -90,6 +91,9 @@ class Fleet:
             *flags,
         ]
         self.admin(*init, token=token)
+
+    def allow_every_privilege(self):
+        self.client.send("PUT", "/v1/workspace/config", {"config": {"tenants": {"allow": list(Privilege)}}})
 
     def admin(self, *arguments, token="", **options):
         cli = Cli(self.environment | {"SKYFLEET_ADMIN_TOKEN": token}, forks=self._forks)

@@ -96,6 +96,7 @@ class Agents:
         unary = {
             "Describe": (pb.Empty, pb.Report, lambda node, _: node.report()),
             "SetAutostop": (pb.AutostopRequest, pb.Empty, Node.set_autostop),
+            "Metrics": (pb.MetricsRequest, pb.MetricsReply, lambda *_: pb.MetricsReply()),
             "SetPeers": (pb.PeerAddresses, pb.Empty, lambda *_: None),
             "Submit": (pb.JobSpec, pb.Empty, self._submit),
             "Cancel": (pb.JobIds, pb.Empty, self._cancel),
@@ -140,7 +141,7 @@ class Agents:
     def _unary(self, act):
         async def handle(stream):
             reply = act(self._node_of(stream), await stream.recv_message())
-            await stream.send_message(reply or pb.Empty())
+            await stream.send_message(pb.Empty() if reply is None else reply)
 
         return handle
 

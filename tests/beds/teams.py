@@ -11,6 +11,7 @@ from skyfleet.client.server import Server
 from skyfleet.schemas.common import WORKSPACE_HEADER
 from tests.beds.fleet import Fleet
 from tests.beds.managed import Jobs
+from tests.beds.waiting import eventually
 
 _numbers = itertools.count(1)
 
@@ -36,11 +37,11 @@ class Person:
 
 
 class Team:
-    def __init__(self, fleet, provider):
+    def __init__(self, fleet, provider, path=None):
         self._fleet, self.name = fleet, f"team{next(_numbers)}"
         self.root = Person(fleet, "alice", fleet.token, self.name)
         self.root.call("POST", "workspaces", {"name": self.name})
-        setup = {"provider": provider, "path": str(fleet.folder / "nodes") if provider == "local" else None}
+        setup = {"provider": provider, "path": str(fleet.folder / "nodes") if provider == "local" else path}
         request = self.root.call("POST", "providers/enable", setup)
         assert self.root.client.follow(request["id"], lambda _: None).status == "SUCCEEDED"
 
@@ -60,6 +61,7 @@ class Team:
         self.root.call("PUT", "workspace/config", {"config": config})
 
     def disband(self):
+        eventually(lambda: not next(self.root.client.requests(unfinished=True, all_users=True), None))
         self.root.jobs.cancel()
         for cluster in self.root.client.clusters(all_users=True):
             self.root.client.submit("down", cluster.name)

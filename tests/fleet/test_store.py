@@ -1,4 +1,5 @@
 import uuid
+from datetime import timedelta
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -7,8 +8,11 @@ from cryptography.fernet import Fernet
 from sqlalchemy import text
 from sqlalchemy.orm import Session
 
-from skyfleet.store import wakes
+from skyfleet.platform.runtime import Runtime
+from skyfleet.platform.settings import Settings
+from skyfleet.store import identity, tokens, wakes
 from skyfleet.store.database import signals
+from skyfleet.store.migrations.migrate import migrate
 from skyfleet.store.tables import Base
 from tests.beds.cli import Cli
 
@@ -70,3 +74,27 @@ def test_a_batch_keeps_to_its_limit_though_postgres_takes_the_table_for_empty(fl
         wakes.publish_due(session, at_most=3)
 
         assert len(signals(session).wakes) == 3
+
+
+def test_a_database_from_before_roles_keeps_each_tokens_reach(fleet, postgres):
+    before = Runtime(Settings(**fleet.settings | {"database_url": postgres.new_database()}))
+    with before.transaction() as session:
+        migrate(session.connection(), "0005")
+        for age, name in enumerate(["second", "first"]):
+            row = {"id": uuid.uuid4(), "name": name, "sha": tokens.hashed(name), "age": timedelta(days=age)}
+            session.execute(text("INSERT INTO users (id, name) VALUES (:id, :name)"), row)
+            session.execute(text("INSERT INTO workspaces (id, name) VALUES (:id, :name)"), row)
+            token = "INSERT INTO tokens (id, workspace_id, owner_id, sha256, created_at) "
+            session.execute(text(token + "VALUES (:id, :id, :id, :sha, now() - :age)"), row)
+    with before.transaction() as session:
+        migrate(session.connection())
+
+    def reach(token):
+        rows = before.read(identity.ACCESS, sha256=tokens.hashed(token), workspace=None)
+        return {(each.workspace, each.role) for each in (identity.principal_of(row, []) for row in rows)}
+
+    assert (reach("first"), reach("second")) == (
+        {("first", "admin"), ("second", "admin")},
+        {("second", "admin")},
+    )
+    before.engine.dispose()

@@ -65,9 +65,15 @@ def kube_fleet(running_fleet, kubeconfig):
     config = kubeconfig.with_name("skyfleet.yaml")
     config.write_text(yaml.safe_dump(SERVER_CONFIG))
     # Listings are so rare that only the watch can explain what a test sees.
-    settings = {"survey_seconds": 60, "autostop_patience_seconds": 1, "shortage_seconds": 0}
+    settings = {
+        "survey_seconds": 60,
+        "autostop_patience_seconds": 1,
+        "shortage_seconds": 0,
+        "metrics_seconds": 2,
+    }
     with running_fleet(config_files=config, runtime_folder=kube.RUNTIMES, **settings) as fleet:
         fleet.enrol("alice", "default", fleet.token, kubeconfig=kubeconfig)
+        fleet.allow_every_privilege()
         yield fleet
         for service in fleet.processes:
             assert '"level": "error"' not in fleet.log(service)

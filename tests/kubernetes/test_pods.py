@@ -1,6 +1,7 @@
 """What a launch makes of its task, its config and its image."""
 
 import json
+import secrets
 import subprocess
 import textwrap
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 from skyfleet.bundle.bundles import Bundles, top_layer
 from tests.beds import kube
 from tests.beds.ssh import Ssh
+from tests.beds.teams import Team
 from tests.beds.waiting import eventually
 
 
@@ -30,6 +32,32 @@ def test_an_image_with_no_python_no_root_and_no_route_runs_a_task(fleet, launch,
     assert len(said) == 4
     assert kube.kubectl("logs", kube.pod_name(name)).split() == said
     assert Ssh(fleet.cli)(name, "id -u").stdout == b"4242\n"
+
+
+def test_a_workspaces_pods_are_in_its_namespace_hold_no_secret_and_report_their_use(
+    fleet, kubeconfig, tmp_path
+):
+    team = Team(fleet, "k8s", str(kubeconfig))
+    team.configure(kubernetes={"allowed_contexts": ["admin"], "namespace": "spare"})
+    uma, marker = team.user, secrets.token_hex()
+    uma.cli("secret", "set", "STORED", input=marker.encode())
+    task = {"secrets": {"STORED": None}, "resources": {"infra": "k8s", "cpus": 0.1, "memory": 0.5}}
+    task["run"] = "echo $STORED; python -c 'import time; held = b\"x\" * 2**28; time.sleep(600)'"
+    (tmp_path / "task.yaml").write_text(json.dumps(task))
+
+    uma.cli("launch", "-yd", "-c", "tenant", tmp_path / "task.yaml")
+
+    def memory():
+        return uma.call("GET", "clusters/tenant/metrics?seconds=3&points=1")["items"][0]["readings"][0][
+            "memory"
+        ]
+
+    assert eventually(lambda: (used := memory()) > 0.25 and used, ignoring=IndexError) < 0.5
+    assert uma.logs("tenant", 1, follow=False)[1] == {"0-head": b"****\n"}
+    [pod] = kube.pods("tenant", namespace="spare")
+    assert marker not in json.dumps(pod) + kube.kubectl("logs", "-n", "spare", pod["metadata"]["name"])
+    uma.do("down", "tenant")
+    team.root.cli("workspace", "disable", "k8s", "-y")
 
 
 def test_pods_find_one_another_by_host_name(launch):

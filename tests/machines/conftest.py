@@ -34,6 +34,7 @@ def lab_fleet(running_fleet, lab):
     home = {"HOME": str(lab.folder), "SSH_AUTH_SOCK": ""}
     with running_fleet(home, config_files=config, runtime_folder=bed.RUNTIMES, **settings) as fleet:
         fleet.enrol("alice", "default", fleet.token, flags=["--ssh-config", lab.folder / "ssh_config"])
+        fleet.allow_every_privilege()
         yield fleet
         for service in fleet.processes:
             assert '"level": "error"' not in fleet.log(service)

@@ -33,7 +33,7 @@ def test_an_admin_sets_up_a_workspace_and_nobody_has_access_until_then(fleet, tm
     (tmp_path / "config.yaml").write_text("\ufeffallowed_clouds: [aws]\r\n")
     root("workspace", "config", tmp_path / "config.yaml", "-w", "vision")
     assert root("workspace", "config", "-w", "vision").out == "allowed_clouds:\n- aws\n"
-    assert "allowed_clouds leaves it out" in nia("launch", "-y", "--infra", "simulated", expect=1).err
+    assert "allowed_clouds leaves it out" in nia("check", "simulated", expect=None).out
     (tmp_path / "config.yaml").write_text("")
     root("workspace", "config", tmp_path / "config.yaml", "-w", "vision")
     nia("launch", "-y", "-c", "dev", "sleep 0")
@@ -63,7 +63,11 @@ def test_the_workspace_is_the_flags_then_the_tasks_then_the_projects_then_the_ch
 
     def lands_in(*arguments):
         uma.cli("launch", "-y", "-c", "dev", *arguments, cwd=tmp_path)
-        [found] = [each for each in (team, chosen, project, task) if each.root.client.clusters(["dev"])]
+        [found] = [
+            each
+            for each in (team, chosen, project, task)
+            if each.root.client.clusters(["dev"], all_users=True)
+        ]
         found.root.do("down", "dev")
         return found
 

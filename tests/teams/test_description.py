@@ -24,7 +24,10 @@ def test_the_api_has_all_that_it_has_had(fleet):
     now = api_surface.surface(fleet.http.get("/openapi.json").json())
 
     assert api_surface.lost(recorded, now) == []
-    assert api_surface.lost(now, recorded) == [], "run 'make api-surface'"
+    if os.environ.get("RECORD_API_SURFACE"):
+        api_surface.record(now)
+    else:
+        assert api_surface.lost(now, recorded) == [], "run 'make api-surface'"
 
 
 @pytest.mark.timeout(60 * int(EXAMPLES))
@@ -36,10 +39,17 @@ def test_schemathesis_finds_no_5xx_and_no_reply_outside_the_schema(running_fleet
         root.launch("research", run="sleep 0")
         fleet.kill("provisioner", "jobs-controller")
         headers = {name: root.http.headers[name] for name in ("Authorization", "Skyfleet-Workspace")}
-        (tmp_path / "schemathesis.toml").write_text(
-            f"headers = {{{', '.join(f'{name} = {json.dumps(value)}' for name, value in headers.items())}}}\n"
-            '[parameters]\n"query.follow" = false\n'
-        )
+        # So that it reaches things that exist, and does not revoke its own token.
+        known = {
+            "path.cluster": "research",
+            "path.job_id": 1,
+            "path.request_id": str(next(root.client.requests()).id),
+        }
+        known |= {
+            "path.token_id": root.call("POST", "tokens", {"name": "spare"})["id"],
+            "query.follow": False,
+        }
+        (tmp_path / "schemathesis.toml").write_text(_table("headers", headers) + _table("parameters", known))
         flags = [
             "--checks",
             CHECKS,
@@ -59,9 +69,14 @@ def test_schemathesis_finds_no_5xx_and_no_reply_outside_the_schema(running_fleet
             capture_output=True,
             text=True,
         )
+        assert root.client.info().workspace
 
     assert ran.returncode == 0, ran.stdout[-20_000:]
     assert int(re.search(r"Tested: (\d+)", ran.stdout)[1]) > 80
+
+
+def _table(name, values):
+    return f"[{name}]\n" + "".join(f'"{key}" = {json.dumps(value)}\n' for key, value in values.items())
 
 
 @pytest.fixture

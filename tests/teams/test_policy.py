@@ -16,10 +16,11 @@ class Company(sky.AdminPolicy):
         print("anything at all")
         task, options = request.task, request.request_options
         with open({calls!r}, "a") as calls:
-            print(request.request_name.value, options and options.dryrun, request.user.name, task.envs_and_secrets, file=calls)
+            print(request.request_name.value, options and options.dryrun, task.envs_and_secrets, file=calls)
         if task.num_nodes > 4:
             raise RuntimeError("Ask for at most 4 nodes.")
-        task.set_resources(task.get_resource_config() | {{"labels": {{"team": request.user.name[:3]}}, "cpus": "1"}})
+        ours = {{"labels": {{"team": request.user.name[:3]}}, "cpus": "1"}}
+        task.set_resources(task.get_resource_config() | ours)
         task.update_envs({{"ADDED": task.envs.get("ADDED", "") + "+"}})
         return sky.MutatedUserRequest(task, request.skypilot_config)
 """
@@ -35,7 +36,8 @@ def test_a_class_is_applied_once_for_each_request_and_before_the_plan(new_team, 
     assert "added+\n" in uma.cli("launch", "-y", "-c", "dev", *run).out
     assert "added+\n" in uma.cli("exec", "dev", *run).out
     (tmp_path / "job.yaml").write_text(
-        f"resources: {{job_recovery: {{max_restarts_on_errors: 1}}}}\nrun: echo added$ADDED; ! mkdir {tmp_path}/once"
+        f"resources: {{job_recovery: {{max_restarts_on_errors: 1}}}}\n"
+        f"run: echo added$ADDED; ! mkdir {tmp_path}/once"
     )
     assert uma.cli("jobs", "launch", "-y", tmp_path / "job.yaml").out.count("added+\n") == 2
     assert "refused it: Ask for at most 4 nodes." in uma.cli("launch", "-y", "--num-nodes", 5, expect=1).err

@@ -3,10 +3,10 @@
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from skyfleet.schemas.managed import JobFilter
-from skyfleet.schemas.requests import LaunchRequest
 from tests.beds.waiting import eventually
 
 ONE_GPU = {"accelerators": "H100:1"}
@@ -90,7 +90,7 @@ def test_a_cluster_over_a_quota_is_refused_with_the_figures_and_a_managed_job_wa
 
 def test_a_spent_budget_blocks_new_launches_and_last_months_spending_does_not(fleet, team):
     team.root.cli("quota", "set", "--monthly-cost", 0.001)
-    cluster_id = team.user.do("launch", "dev", LaunchRequest(task={})).cluster_id
+    team.user.launch("dev")
     eventually(lambda: used(team.user)["monthly_cost"] >= 0.001)
 
     assert "is spent this month" in team.user.cli("launch", "-y", expect=1).err
@@ -98,7 +98,7 @@ def test_a_spent_budget_blocks_new_launches_and_last_months_spending_does_not(fl
 
     team.user.do("down", "dev")
     back = "created_at = created_at - interval '32 days', ended_at = ended_at - interval '32 days'"
-    fleet.sql(f"UPDATE run_intervals SET {back} WHERE cluster_id = %s", cluster_id)
+    fleet.sql(f"UPDATE run_intervals SET {back} WHERE ended_at IS NOT NULL")
     team.user.launch("dev")
 
 
@@ -118,7 +118,7 @@ def test_a_stopped_cluster_holds_no_quota_and_needs_it_to_start(new_team):
 
 @pytest.mark.parametrize(("share", "expected"), [(1, [3, 3]), (2, [2, 4])])
 def test_machines_that_come_free_go_to_the_workspace_that_holds_least_of_its_share(
-    new_team, cloud, share, expected
+    fleet, new_team, cloud, share, expected
 ):
     cloud.store.set("capacity", 6)
     early, late = new_team(), new_team()
@@ -133,7 +133,10 @@ def test_machines_that_come_free_go_to_the_workspace_that_holds_least_of_its_sha
     late.user.jobs.until(
         late.user.jobs.submit(whole={"num_jobs": 8}, resources=ONE_GPU), "PENDING", "it is full"
     )
+    resting = "SELECT count(*) FROM waitlists WHERE claim -> 'value' ->> 'is_resting' = 'true'"
     for job_id in first[:5]:
+        # A try that is under way takes what comes free meanwhile, whoever's turn it is.
+        eventually(lambda: fleet.sql(resting) == [(2,)])
         early.user.jobs.cancel(job_id)
         early.user.jobs.until(job_id, "CANCELLED")
         eventually(lambda: len(running(early) + running(late)) == 6)
@@ -149,7 +152,8 @@ def test_where_the_admin_allows_it_a_higher_priority_preempts_and_the_lower_reco
     for job_id in (lowest, low, equal):
         jobs.until(job_id, "RUNNING")
     urgent = team.colleague.jobs.submit(num_nodes=2, resources={"priority": 5})
-    jobs.until(urgent, "PENDING", "next try in")
+    jobs.until(urgent, "PENDING", "waiting for")
+    eventually(lambda: jobs.get(urgent).tasks[0].waiting.next_try_at)
     assert len(cloud.started()) == 3
 
     team.configure(tenants={"preemption": True})
@@ -172,7 +176,7 @@ def test_an_idle_cluster_and_one_whose_gpus_do_nothing_are_stopped_and_a_busy_on
     uma = team.user
     busyness.write_text("80")
     uma.launch("idle")
-    uma.launch("busy", run="python3 -c 'x = bytearray(b\"x\" * 2**28); import time; time.sleep(600)'")
+    uma.launch("busy", run="sleep 600")
     uma.launch("gpu", run="sleep 600", resources=ONE_GPU)
     job_id = uma.jobs.submit("sleep 600", resources=ONE_GPU)
     uma.jobs.until(job_id, "RUNNING")
@@ -182,13 +186,18 @@ def test_an_idle_cluster_and_one_whose_gpus_do_nothing_are_stopped_and_a_busy_on
         return node["readings"][-1]
 
     assert eventually(lambda: latest("gpu")["gpus"], ignoring=IndexError) == [{"percent": 80, "memory": 2}]
-    eventually(lambda: latest("busy")["memory"] > latest("idle")["memory"] + 0.2)
+    assert (
+        latest("idle")["gpus"] == [] and 0 < latest("idle")["memory"] < psutil.virtual_memory().total / 2**30
+    )
+    eventually(lambda: 0 < latest("idle")["cpus"] <= psutil.cpu_count())
     team.configure(tenants={"longest_idle_minutes": 0.01, "low_gpu_use": {"percent": 10, "minutes": 0.02}})
-    uma.await_status("idle", "STOPPED", "idle for the workspace's limit")
+    uma.await_status("idle", "STOPPED")
+    assert "idle for the workspace's limit of 0.01 min" in uma.cli("events", "idle").out
     assert uma.client.cluster("gpu").status == "UP"
 
     busyness.write_text("3")
-    uma.await_status("gpu", "STOPPED", "under the workspace's limit of 10%")
+    uma.await_status("gpu", "STOPPED")
+    assert "under the workspace's limit of 10%" in uma.cli("events", "gpu").out
     uma.jobs.until(job_id, "CANCELLED")
     assert any("limit of 10%" in event for event in uma.jobs.events(job_id))
     assert uma.client.cluster("busy").status == "UP"

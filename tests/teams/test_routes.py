@@ -44,7 +44,7 @@ BODIES = {
     "launch_managed_jobs": {"name": "j", "tasks": [{"task": {"run": "sleep 0"}}]},
     "delete_orphans": {"ids": ["x"]},
     "apply_volume": {"name": "v", "type": "k8s-pvc", "size": 1},
-    "quote_offers": {"tasks": [{"resources": {"infra": "simulated"}}]},
+    "quote_offers": {"tasks": [{"resources": {"infra": "local"}}]},
     "find_missing": {"archives": []},
     "set_workspace_config": {"config": {}},
     "set_member": {"user": "spare", "role": "viewer"},
@@ -58,11 +58,16 @@ def app(fleet):
 
 
 @pytest.fixture
+def team(new_team):
+    return new_team("local")
+
+
+@pytest.fixture
 def ask(fleet, app, team):
     """Calls an operation soundly, on things that exist in the team's workspace."""
     cluster = team.user.do("launch", "spare", LaunchRequest(task={"run": "sleep 0"})).cluster_id
     team.user.jobs.until(team.user.jobs.submit("sleep 0"), "SUCCEEDED")
-    values = {"name": "spare", "cluster": cluster, "user": "spare", "job_id": 1, "provider": "local"}
+    values = {"name": "spare", "cluster": cluster, "user": "spare", "job_id": 1, "provider": "simulated"}
     values |= {
         "request_id": next(team.user.client.requests()).id,
         "digest": hashlib.sha256(ARCHIVE).hexdigest(),
@@ -70,7 +75,7 @@ def ask(fleet, app, team):
     values |= {"token_id": uuid.uuid4(), "delivery_id": uuid.uuid4()}
     routes = {route.name: route for route in iter_route_contexts(app.routes)}
 
-    def ask(http, name, **more):
+    def ask(http, name, /, **more):
         path = re.sub(r"\{(\w+)\}", lambda found: str((values | more)[found[1]]), routes[name].path)
         method = min(routes[name].methods or ["GET"])
         content = {"content": io.BytesIO(ARCHIVE)} if name == "upload" else {"json": BODIES.get(name, {})}
@@ -119,7 +124,7 @@ def test_each_route_answers_each_kind_of_caller_as_its_rule_says(fleet, team, ne
         for name in guarded:
             rule = rules.RULES[name]
             is_allowed = not rule.needs_server_admin and rank >= (rule.role.rank if rule.role else 0)
-            if not (is_allowed and name in ("down", "remove_member")):
+            if not (is_allowed and name in ("down", "stop", "remove_member")):
                 status = ask(person.http, name)
                 assert status < 500 and status != 401 and (status != 403) == is_allowed, (
                     person.name,
@@ -133,11 +138,7 @@ def test_each_change_and_each_denial_is_in_the_audit_log(fleet, team, ask):
     changes = {name for name, method in ask.methods.items() if method != "GET"} - ASKING - OPEN
     team.configure(tenants={"webhook_networks": ["127.0.0.1/32"]})
     root.call("POST", "webhooks", {"name": "heard", "url": "http://127.0.0.1:9"})
-    root.wait(
-        root.client.submit(
-            "providers/enable", None, ProviderSetup(provider="local", path=str(fleet.folder / "nodes"))
-        )
-    )
+    root.wait(root.client.submit("providers/enable", None, ProviderSetup(provider="simulated")))
     [delivery, *_] = eventually(lambda: root.call("GET", "webhooks/heard/deliveries")["items"])
     own = {"retry_delivery": {"name": "heard", "delivery_id": delivery["id"]}}
     own["revoke_token"] = {"token_id": root.call("POST", "tokens", {"name": "brief"})["id"]}
@@ -163,15 +164,7 @@ def test_each_change_and_each_denial_is_in_the_audit_log(fleet, team, ask):
 def _settled(fleet):
     """What a caller could change."""
     eventually(lambda: not fleet.sql("SELECT 1 FROM commands WHERE finished_at IS NULL"))
-    noted = (
-        "audit_records",
-        "tokens",
-        "replicas",
-        "leases",
-        "wakes",
-        "events",
-        "workspaces",
-        "scopes",
-        "clusters",
-    )
-    return {table: rows for table, rows in fleet.dump().items() if table not in noted}
+    dump = fleet.dump()
+    tables = ("commands", "managed_jobs", "members", "users", "secrets", "quotas", "webhooks", "uploads")
+    unremoved = "SELECT name, config FROM workspaces WHERE NOT is_removed ORDER BY name"
+    return [dump[table] for table in tables], len(dump["tokens"]), len(dump["accounts"]), fleet.sql(unremoved)

@@ -60,17 +60,9 @@ def test_what_reaches_past_a_tenants_own_nodes_needs_a_privilege(layer, needs):
 @pytest.mark.parametrize(
     "address",
     [
-        "127.0.0.1",
-        "10.1.2.3",
-        "169.254.7.7",
-        "100.64.0.1",
-        "0.0.0.0",
-        "224.0.0.1",
-        "::1",
-        "fd00::1",
-        "fe80::1",
-    ]
-    + ["::ffff:10.0.0.1", "64:ff9b::a00:1", "2002:a00:1::"],
+        *("127.0.0.1", "10.1.2.3", "169.254.7.7", "100.64.0.1", "0.0.0.0", "224.0.0.1"),
+        *("::1", "fd00::1", "fe80::1", "::ffff:10.0.0.1", "64:ff9b::a00:1", "2002:a00:1::"),
+    ],
 )
 def test_a_webhook_reaches_an_internal_address_only_in_the_admins_networks(address):
     internal = ipaddress.ip_address(address)
@@ -115,7 +107,12 @@ def test_whatever_is_asked_for_in_whatever_order_stays_within_the_quota(asked):
     ids=["holds less", "holds more", "has had its turn", "needs several to come free"],
 )
 def test_a_workspace_lets_another_ask_first_only_for_a_while(held, claim, is_owned, patience):
-    supplies, theirs = frozenset(["k8s/lab"]), Claim(**{"size": 1, "queued_at": NOW, **claim})
+    supplies, theirs = (
+        frozenset(["k8s/lab"]),
+        Claim(
+            **{"size": 1, "queued_at": NOW, "tried_at": None, "is_resting": False, "wants_at": None, **claim}
+        ),
+    )
     sharing = Sharing((4, 4), [Rival(supplies, (held, held), theirs, is_owned_hardware=is_owned)])
 
     assert sharing.yield_until(supplies, 1, NOW, NOW) == NOW + patience

@@ -8,7 +8,12 @@ from fastapi.sse import format_sse_event
 from pydantic import BaseModel
 
 MEDIA_TYPE = "text/event-stream"
-RESPONSES: dict[int | str, dict[str, Any]] = {200: {"content": {MEDIA_TYPE: {"schema": {"type": "string"}}}}}
+_EVENT = {
+    "type": "object",
+    "properties": {name: {"type": "string"} for name in ("event", "data", "id")},
+    "required": ["event", "data"],
+}
+RESPONSES: dict[int | str, dict[str, Any]] = {200: {"content": {MEDIA_TYPE: {"schema": _EVENT}}}}
 
 # Lets a client tell a quiet stream from a dead connection.
 IDLE = format_sse_event(event="idle", data_str="{}")

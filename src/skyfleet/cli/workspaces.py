@@ -1,7 +1,6 @@
 """`workspace`."""
 
 import json
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -131,7 +130,7 @@ def remove(names: Sequence[str], is_group: bool) -> None:
     client = connect()
     current = client.info().workspace
     for name in names:
-        client.send("DELETE", "/v1/members", params={"group" if is_group else "user": os.fsencode(name)})
+        client.send("DELETE", "/v1/members", params={"group" if is_group else "user": output.printable(name)})
         click.echo(f"Removed {name} from workspace {current}.")
 
 

@@ -179,7 +179,7 @@ class Client:
             return archive
 
         self._transport.call(
-            "PUT", f"/v1/uploads/{digest}", rewound, headers={"Content-Type": "application/x-tar"}
+            "PUT", f"/v1/uploads/{digest}", rewound, headers={"Content-Type": "application/octet-stream"}
         )
 
     def send(self, method: str, path: str, body: object = None, **options: Any) -> bytes:

@@ -27,6 +27,7 @@ def aws_fleet(running_fleet, cloud, tmp_path_factory):
     folder = tmp_path_factory.mktemp("aws")
     with running_fleet(cloud.environment | {"HOME": str(folder)}, **settings_in(folder), **QUICK) as fleet:
         fleet.enrol("alice", "default", fleet.token, providers=["aws"])
+        fleet.allow_every_privilege()
         yield fleet
         for service in fleet.processes:
             assert '"level": "error"' not in fleet.log(service)

@@ -18,7 +18,10 @@ from skyfleet_api.auditing import Change, ChangeDep
 router = APIRouter(prefix="/uploads", tags=["uploads"])
 
 _TAR_BODY = {
-    "requestBody": {"required": True, "content": {"application/x-tar": {"schema": {"format": "binary"}}}}
+    "requestBody": {
+        "required": True,
+        "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
+    }
 }
 
 

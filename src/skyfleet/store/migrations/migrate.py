@@ -8,14 +8,14 @@ from sqlalchemy import Connection, func, select, text
 from skyfleet.errors import SkyfleetError
 
 
-def migrate(connection: Connection) -> None:
+def migrate(connection: Connection, revision: str = "head") -> None:
     """In the caller's transaction. Replicas that start together take turns."""
     connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = 0"))
     connection.execute(select(func.pg_advisory_xact_lock(func.hashtextextended("migrations", 0))))
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
     try:
-        command.upgrade(config, "head")
+        command.upgrade(config, revision)
     except CommandError as error:
         raise SkyfleetError(
             f"This database was made by a later Skyfleet; upgrade to use it. ({error})"
