@@ -2,8 +2,10 @@
 
 import asyncio
 import functools
+import random
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from uuid import UUID
 
 from sqlalchemy.orm import Session
@@ -19,8 +21,12 @@ EVENT_BYTES = 256 * 1024
 # Short after output, so that the client soon shows the unfinished line that it is holding.
 LIVE_WAIT_SECONDS, QUIET_WAIT_SECONDS = 1, 10
 NO_LINE_SECONDS = 0.5
-# The net under the live tail, for a job that ends with no word from its agent.
+# The net under the live tail, for a job that ends with no word from its agent. It is spread, since
+# followers come back all at once after a restart.
 RECHECK_SECONDS = 10
+
+# Their own, so that no other request queues behind a crowd of followers.
+_threads = ThreadPoolExecutor(2)
 
 
 class LogReader:
@@ -49,13 +55,13 @@ class LogReader:
         """Yields None while the job is quiet."""
         patience = LIVE_WAIT_SECONDS
         while True:
-            await self._runtime.in_transaction(self._reload)
+            await self._runtime.in_transaction(self._reload, _threads)
             async for stored in self._stored():
                 patience = LIVE_WAIT_SECONDS
                 yield stored
             if self.job.status.is_final:
                 return
-            recheck_at = time.monotonic() + RECHECK_SECONDS
+            recheck_at = time.monotonic() + RECHECK_SECONDS * random.uniform(0.5, 1.5)
             while time.monotonic() < recheck_at:
                 reply = await self._line_owners.read_live(*self._line, self.offsets, patience)
                 if reply is None:
@@ -77,14 +83,14 @@ class LogReader:
 
     async def _live_snapshot(self) -> list[LogChunk]:
         """Taken before the segments are read, so that bytes which move in between are seen in both."""
-        await self._runtime.in_transaction(self._reload)
+        await self._runtime.in_transaction(self._reload, _threads)
         reply = None if self.job.settled else await self._line_owners.read_live(*self._line, {}, 0)
         return [_from_owner(chunk) for chunk in reply.chunks] if reply else []
 
     async def _stored(self, ends: dict[str, int] | None = None) -> AsyncIterator[LogChunk]:
         while True:
             query = functools.partial(jobs.segments_after, job_id=self.job.id, seq=self._last_segment)
-            segments = await self._runtime.in_transaction(query)
+            segments = await self._runtime.in_transaction(query, _threads)
             for segment in segments:
                 if ends is not None and segment.offset >= ends.get(segment.stream, 0):
                     return

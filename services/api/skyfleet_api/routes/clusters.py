@@ -24,7 +24,7 @@ router = APIRouter(prefix="/clusters", tags=["clusters"])
 def list_clusters(
     runtime: RuntimeDep,
     caller: CallerDep,
-    name: Annotated[list[Text], Query(default_factory=list, max_length=1000, description="Names or globs.")],
+    name: Annotated[tuple[Text, ...], Query(max_length=1000, description="Names or globs.")] = (),
     all_users: AllUsers = False,
     cursor: Cursor = None,
     limit: Limit = 100,
@@ -33,7 +33,7 @@ def list_clusters(
     query = cluster_views.ALL_USERS if all_users else cluster_views.OWN
     if name:
         query = query.where(might_match(tables.Cluster.name, name))
-    bounds = {"before": MAX_BIGINT if cursor is None else cursor, "rows": limit + 1, "names": name}
+    bounds = {"before": MAX_BIGINT if cursor is None else cursor, "rows": limit + 1, "names": list(name)}
     rows = runtime.read(query, workspace=caller.workspace_id, owner=caller.user_id, **bounds)
     items = ",".join(shown for _, called, shown in rows[:limit] if matches(called, name))
     more = json.dumps(str(rows[limit - 1].seq) if len(rows) > limit else None)
