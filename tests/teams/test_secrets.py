@@ -42,6 +42,7 @@ def test_a_name_finds_the_nearest_scope_and_each_reference_form_works(fleet, new
         ("KEY", "global")
     ]
     assert "UTF-8" in outsider.cli("secret", "set", "A", input="text".encode("utf-16"), expect=1).err
+    assert "65,536 bytes" in outsider.cli("secret", "set", "A", input=b"x" * 70_000, expect=1).err
     assert "name alone" in outsider.cli("secret", "set", "A=hunter22", expect=2).err
     team.root.cli("secret", "delete", "global.KEY")
     assert outsider.cli.json("secret", "ls") == []

@@ -2,9 +2,15 @@
 
 from datetime import datetime
 from enum import StrEnum
+from typing import Annotated
+
+from pydantic import AfterValidator, SecretStr
 
 from skyfleet.schemas.common import Reply
 from skyfleet.task.fields import Model, Secret
+
+# Linux takes twice this in one variable.
+MAX_SECRET_BYTES = 64 * 1024
 
 
 class SecretScope(StrEnum):
@@ -15,8 +21,15 @@ class SecretScope(StrEnum):
     GLOBAL = "global"
 
 
+def _fit_for_a_variable(value: SecretStr) -> SecretStr:
+    text = value.get_secret_value()
+    if "\0" in text or not 0 < len(text.encode(errors="replace")) <= MAX_SECRET_BYTES:
+        raise ValueError(f"a secret is 1 to {MAX_SECRET_BYTES:,} bytes of text, with no NUL")
+    return value
+
+
 class SecretValue(Model):
-    value: Secret
+    value: Annotated[Secret, AfterValidator(_fit_for_a_variable)]
 
 
 class SecretEntry(Reply):
