@@ -62,6 +62,7 @@ def test_a_pool_s_life_from_the_file_to_nothing_left(fleet, lab, make_pool, name
     assert (live.users_programs(), live.node_folders()) == ([], [])
 
     dead.boot()
+    eventually(lambda: "refused" not in fleet.cli("check", "ssh").out)  # a failed dial stands for a second
     fleet.cli("launch", "-y", "-c", name, "--infra", pool, "--num-nodes", 2, "true")
     fleet.cli("down", "-y", name)
     fleet.cli("ssh", "down", "--infra", pool)
@@ -221,6 +222,7 @@ def test_a_workspace_without_the_admin_s_config_gets_none_of_the_server_s_keys(
 ):
     fleet.enrol("bob", "other", token := "b" * 40, local=False, providers=["ssh"])
     bob = fleet.cli_for(token)
+    fleet.cli("user", "update", "bob", "--server-admin")
     (file := tmp_path / "pools.yaml").write_text(f"mine: {{user: {bed.USER}, hosts: [{hosts[0].address}]}}")
 
     assert "needs a user and an identity_file" in bob("ssh", "up", "-f", file, expect=1).err

@@ -34,6 +34,9 @@ def test_an_admin_sets_up_a_workspace_and_nobody_has_access_until_then(fleet, tm
     root("workspace", "config", tmp_path / "config.yaml", "-w", "vision")
     assert root("workspace", "config", "-w", "vision").out == "allowed_clouds:\n- aws\n"
     assert "allowed_clouds leaves it out" in nia("check", "simulated", expect=None).out
+    (tmp_path / "config.yaml").write_text("admin_polcy: company.Policy")
+    typo = root("workspace", "config", tmp_path / "config.yaml", "-w", "vision", expect=1)
+    assert "admin_polcy: unknown key; did you mean admin_policy?" in typo.err
     (tmp_path / "config.yaml").write_text("")
     root("workspace", "config", tmp_path / "config.yaml", "-w", "vision")
     nia("launch", "-y", "-c", "dev", "sleep 0")
@@ -127,6 +130,17 @@ def test_a_token_is_held_to_its_role_its_workspace_and_its_days(fleet, team, new
     brief = with_token("--days", 2 / 86400)
     eventually(lambda: brief.http.get("/v1/info").status_code == 401)
 
+    assert (
+        "limited token"
+        in with_token("--only-in", team.name).cli("secret", "set", "A", input=b"x", expect=1).err
+    )
+    child = with_token("--days", 1).cli.json("token", "create", "child", "--days", 3650)
+    assert child["expires_at"] < f"{datetime.datetime.now(datetime.UTC) + datetime.timedelta(days=2):%F}"
+    ada.cli("workspace", "remove", f"{team.name}:ci")
+    with_token("--service-account", "ci")
+    assert robot.http.get("/v1/info").status_code == 401
+
+    assert "not found" in team.root.cli("token", "revoke", "child", expect=1).err
     assert "Several tokens are named t" in ada.cli("token", "revoke", "t", expect=1).err
     assert not any(person.token in str(fleet.dump()) for person in (ada, reader, robot))
 

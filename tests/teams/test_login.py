@@ -112,7 +112,7 @@ def test_a_code_works_once_and_only_for_the_program_that_began_the_login(endpoin
 
 
 def test_a_browser_gets_a_session_that_another_page_cannot_use(team, endpoint, log_in):
-    team.admin.call("PUT", "members", {"user": "bea@example.com", "role": "user"})
+    team.admin.call("PUT", "members", {"user": "Bea@Example.com", "role": "user"})
     assert log_in(f"{endpoint}/v1/login", "bea").json()["workspace"] == team.name
     browser, secret = log_in.browser, (f"{endpoint}/v1/secrets/personal/A", {"value": "hunter22"})
     assert all(cookie.has_nonstandard_attr("HttpOnly") for cookie in browser.cookies.jar)

@@ -21,12 +21,13 @@ class Company(sky.AdminPolicy):
             raise RuntimeError("Ask for at most 4 nodes.")
         ours = {{"labels": {{"team": request.user.name[:3]}}, "cpus": "1"}}
         task.set_resources(task.get_resource_config() | ours)
+        task.max_duration = min(task.max_duration or 3600, 3600)
         task.update_envs({{"ADDED": task.envs.get("ADDED", "") + "+"}})
         return sky.MutatedUserRequest(task, request.skypilot_config)
 """
 
 
-def test_a_class_is_applied_once_for_each_request_and_before_the_plan(new_team, cloud, tmp_path):
+def test_a_class_is_applied_once_for_each_request_and_before_the_plan(fleet, new_team, cloud, tmp_path):
     team, calls = new_team("local"), tmp_path / "calls"
     (cloud.site / "company_policy.py").write_text(POLICY.format(calls=str(calls)))
     team.configure(admin_policy="company_policy.Company")
@@ -45,6 +46,10 @@ def test_a_class_is_applied_once_for_each_request_and_before_the_plan(new_team, 
     asked = [" ".join(line.split()[:2]) for line in calls.read_text().splitlines()]
     assert asked == ["launch True", "launch False", "exec False", "jobs.launch None", "launch False"]
     assert "KEY" in calls.read_text() and "hunter22" not in calls.read_text()
+    [(body,)] = fleet.sql(
+        "SELECT body::text FROM commands WHERE kind = 'jobs/launch' ORDER BY seq DESC LIMIT 1"
+    )
+    assert '"max_duration": 3600' in body
     assert uma.jobs.get(1).labels == {"team": "uma"}
     assert "at most 4 nodes" in team.admin.cli("audit", "--denied").out
 

@@ -41,7 +41,7 @@ def test_fifty_launches_through_two_replicas_never_hold_more_than_eight_gpus_tho
 
     refused = [each for each in ended if each.status != "SUCCEEDED"]
     assert len(refused) == 42
-    assert all("8 of 8 h100 GPUs in use, and this needs 1" in each.error for each in refused), refused
+    assert all("8 of 8 H100 GPUs in use, and this needs 1" in each.error for each in refused), refused
     assert (cloud.store.zscore("peak", "used"), len(cloud.machines()), used(uma)["gpus"]) == (
         8,
         8,
@@ -102,6 +102,41 @@ def test_a_spent_budget_blocks_new_launches_and_last_months_spending_does_not(fl
     team.user.launch("dev")
 
 
+def test_what_is_larger_than_the_quota_is_refused_or_once_queued_holds_up_nobody(team):
+    jobs, pair = team.user.jobs, [{"task": {"name": name, "num_nodes": 3, "run": "x"}} for name in "ab"]
+    assert "H10 is no GPU" in team.root.cli("quota", "set", "--nodes", 4, "--gpus", "h10:1,L4:2").err
+    with pytest.raises(AssertionError, match=r"run together, and would be over .* 3 of 4 nodes"):
+        jobs.submit(whole={"tasks": pair, "is_group": True})
+    team.user.launch("dev")
+    large = jobs.submit(num_nodes=4)
+    jobs.until(large, "PENDING", "1 of 4 nodes")
+
+    team.root.cli("quota", "set", "--nodes", 3)
+
+    jobs.until(jobs.submit(), "RUNNING")
+    jobs.until(large, "PENDING", "of 3 nodes in use, and this needs 4")
+
+
+def test_under_a_quota_any_machine_that_counts_is_preempted_and_only_if_that_is_enough(team):
+    team.root.cli("quota", "set", "--gpus", "H100:8")
+    team.configure(tenants={"preemption": True})
+    jobs = team.user.jobs
+    team.user.launch("dev", resources=ONE_GPU)
+    small, no_gpu = jobs.submit(resources=ONE_GPU), jobs.submit(resources={"priority": -1})
+    for job_id in (small, no_gpu):
+        jobs.until(job_id, "RUNNING")
+    urgent = jobs.submit(resources={"accelerators": "H100:8", "instance_type": "huge", "priority": 9})
+    jobs.until(urgent, "PENDING", "2 of 8 H100 GPUs")
+    first = eventually(lambda: jobs.get(urgent).tasks[0].waiting.next_try_at, ignoring=AttributeError)
+    eventually(lambda: jobs.get(urgent).tasks[0].waiting.next_try_at > first, ignoring=AttributeError)
+    assert jobs.causes(small) == [None]
+
+    team.user.do("down", "dev")
+
+    jobs.until(urgent, "RUNNING")
+    assert (jobs.causes(small), jobs.causes(no_gpu)) == (["preempted", None], [None])
+
+
 def test_a_stopped_cluster_holds_no_quota_and_needs_it_to_start(new_team):
     team = new_team("local")
     team.root.cli("quota", "set", "--nodes", 1)
@@ -153,7 +188,7 @@ def test_where_the_admin_allows_it_a_higher_priority_preempts_and_the_lower_reco
         jobs.until(job_id, "RUNNING")
     urgent = team.colleague.jobs.submit(num_nodes=2, resources={"priority": 5})
     jobs.until(urgent, "PENDING", "waiting for")
-    eventually(lambda: jobs.get(urgent).tasks[0].waiting.next_try_at)
+    eventually(lambda: jobs.get(urgent).tasks[0].waiting.next_try_at, ignoring=AttributeError)
     assert len(cloud.started()) == 3
 
     team.configure(tenants={"preemption": True})

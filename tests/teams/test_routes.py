@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import json
 import re
 import tarfile
 import uuid
@@ -34,7 +35,8 @@ ARCHIVE = bytes(2 * tarfile.BLOCKSIZE)
 BODIES = {
     **{name: {"task": {"run": "sleep 0"}} for name in ("launch", "plan", "exec")},
     **{f"set_{scope}_secret": {"value": "hunter22"} for scope in ("personal", "workspace", "global")},
-    **{name: {"name": "spare"} for name in ("create_workspace", "create_user")},
+    "create_workspace": {"name": "spare"},
+    "create_user": {"name": "newcomer"},
     **{name: {"name": "spare"} for name in ("create_token", "create_users_token", "create_service_token")},
     **{name: {"host": "h"} for name in ("cordon_host", "uncordon_host", "drain_host", "forget_host_key")},
     **{name: {"provider": "gcp"} for name in ("list_hosts", "label_gpus", "enable_provider")},
@@ -48,7 +50,7 @@ BODIES = {
     "find_missing": {"archives": []},
     "set_workspace_config": {"config": {}},
     "set_member": {"user": "spare", "role": "viewer"},
-    "create_webhook": {"name": "spare", "url": "https://hooks.invalid/x", "types": ["none"]},
+    "create_webhook": {"name": "spare", "url": "https://hooks.invalid/x", "types": ["job.failed_setup"]},
 }
 
 
@@ -67,6 +69,7 @@ def ask(fleet, app, team):
     """Calls an operation soundly, on things that exist in the team's workspace."""
     cluster = team.user.do("launch", "spare", LaunchRequest(task={"run": "sleep 0"})).cluster_id
     team.user.jobs.until(team.user.jobs.submit("sleep 0"), "SUCCEEDED")
+    team.root.call("PUT", "members", BODIES["set_member"])
     values = {"name": "spare", "cluster": cluster, "user": "spare", "job_id": 1, "provider": "simulated"}
     values |= {
         "request_id": next(team.user.client.requests()).id,
@@ -145,7 +148,7 @@ def test_each_change_and_each_denial_is_in_the_audit_log(fleet, team, ask):
 
     def turn(name):
         undoing = name.startswith(("delete", "remove", "down", "disable"))
-        return undoing, name != "create_user", name
+        return undoing, name
 
     for name in sorted(changes, key=turn):
         assert ask(root.http, name, **own.get(name, {})) < 300, name
@@ -159,6 +162,16 @@ def test_each_change_and_each_denial_is_in_the_audit_log(fleet, team, ask):
     assert (denied["target"], denied["address"]) == ("/v1/clusters/spare/launch", "127.0.0.1")
     assert "needs the role user" in team.admin.cli("audit", "--denied").out
     assert "hunter22" not in root.cli("audit", "--all-workspaces", "-l", 1000).out
+
+
+def test_only_a_server_admin_reads_the_orphans_that_a_request_found(fleet, team):
+    root = team.root
+    orphan = json.dumps(
+        {"version": 1, "value": {"orphans": [dict.fromkeys(["id", "kind", "provider", "scope"], "stray")]}}
+    )
+    root.wait(listing := root.client.submit("orphans", None))
+    fleet.sql("UPDATE commands SET result = %s WHERE id = %s", orphan, listing.id)
+    assert [len(each.client.request(listing.id).result.orphans) for each in (root, team.admin)] == [1, 0]
 
 
 def _settled(fleet):

@@ -73,7 +73,7 @@ def test_a_marker_is_in_no_dump_message_log_trace_reply_or_process_and_outlives_
         threading.Thread(target=overhear, args=[monitor], daemon=True).start()
         ada = Team(fleet, "local").admin
         ada.cli("secret", "set", "STORED", input=MARKER.encode())
-        ada.cli("webhook", "add", "chat", f"https://hooks.invalid/{MARKER}", "--type", "none")
+        ada.cli("webhook", "add", "chat", f"https://hooks.invalid/{MARKER}", "--type", "job.failed_setup")
         shown = ada.cli("jobs", "launch", "-dy", tmp_path / "task.yaml", "--secret-file", tmp_path / "given")
         eventually(lambda: ada.jobs.output(1) == "**** ****\n")
         eventually(lambda: any(b"agent Submit" in batch for batch in traces))

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skyfleet.config.changes import layers_giving
-from skyfleet.config.confinement import privileges_in
+from skyfleet.config.confinement import privileges_for
 from skyfleet.config.layers import Config
 from skyfleet.config.tenants import Tenants
 from skyfleet.lifecycle.managed import AttemptState, Claim, Phase
@@ -19,6 +19,7 @@ from skyfleet_jobs_controller.decisions.admission import SETTLING, may_preempt
 from skyfleet_jobs_controller.decisions.sharing import HEAD_START, RESERVATION, Rival, Sharing
 
 NOW, SECOND = datetime(2030, 1, 1, tzinfo=UTC), timedelta(seconds=1)
+DATA = {"name": "data", "mountPath": "/data"}
 
 
 def pod(**spec):
@@ -35,6 +36,12 @@ def container(**fields):
         (pod(nodeSelector={"a": "b"}, hostNetwork=False, volumes=[{"name": "shm", "emptyDir": {}}]), None),
         (container(securityContext={"capabilities": {"add": ["IPC_LOCK"]}}), None),
         ({"docker": {"run_options": ["--shm-size=8g", "-e A=--privileged", "--init"]}}, None),
+        (container(securityContext={"runAsUser": 0}), "privileged_pods"),
+        (container(securityContext=None), "privileged_pods"),
+        (pod(runtimeClassName=None), "privileged_pods"),
+        (pod(containers="none"), "privileged_pods"),
+        (container(volumeMounts=[{**DATA, "mountPath": "/again"}]), "host_paths"),
+        ({"slurm": {"sbatch_options": {"time": "1:00", "gpus_per_sock": 8}}}, "devices"),
         (pod(hostPID=True), "privileged_pods"),
         (pod(initContainers=[{"name": "i", "securityContext": {"privileged": "true"}}]), "privileged_pods"),
         (container(securityContext={"capabilities": {"add": ["cap_sys_admin"]}}), "privileged_pods"),
@@ -53,8 +60,15 @@ def container(**fields):
     ],
 )
 def test_what_reaches_past_a_tenants_own_nodes_needs_a_privilege(layer, needs):
-    admins = pod(containers=[{"name": "admins-sidecar"}])
-    assert {privilege for _, privilege in privileges_in(layer, admins)} == {needs} - {None}
+    task = {"securityContext": {"runAsUser": 1000}, "volumeMounts": [{**DATA, "readOnly": True}]}
+    volumes = [{"name": "data", "hostPath": {"path": "/data"}}]
+    spec = {
+        "containers": [task, {"name": "admins-sidecar"}],
+        "runtimeClassName": "gvisor",
+        "volumes": volumes,
+    }
+    config = Config({"kubernetes": {"pod_config": {"spec": spec}}}, "w", [layer])
+    assert next((privilege for _, privilege in privileges_for(config)), None) == needs
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Turns a request's body into a command row, once for each idempotency key."""
 
+import json
 from typing import Annotated
 
 import structlog
@@ -71,12 +72,13 @@ class Filing:
                 )
                 command = session.get(Command, filed) if filed else None
                 if filed and kind not in commands.READING:
-                    self._change.record(session, f"request {filed}")
+                    asked = json.dumps(content) if content and not tasks_in(body) else ""
+                    self._change.record(session, f"request {filed} {asked}")
             # A twin that arrived at the same moment may have taken the key.
             command = command or self._replay(session, fingerprints)
             if command is None:
                 raise ConflictError("Another request with this Idempotency-Key is being filed; try again.")
-            request = views.request(command)
+            request = views.request(command, self._caller)
         log.info("request_accepted", request_id=str(request.id), kind=kind, cluster=cluster_name)
         self._response.headers["Location"] = f"/v1/requests/{request.id}"
         return request

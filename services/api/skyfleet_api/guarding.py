@@ -1,11 +1,13 @@
 """What a command may not ask for, whatever its route's rule allows."""
 
+import dataclasses
+
 from pydantic import BaseModel
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from skyfleet.config import keys
-from skyfleet.config.confinement import Finding, privileges_in
+from skyfleet.config.confinement import Finding, privileges_for
 from skyfleet.config.tenants import Privilege
 from skyfleet.errors import ForbiddenError, InvalidError
 from skyfleet.platform.config import config_in
@@ -43,7 +45,8 @@ def require_confined(runtime: Runtime, session: Session, caller: Caller, body: B
     if not (layers or found):
         return
     config = config_in(runtime, session, caller.workspace_id)
-    found += [finding for layer in layers for finding in privileges_in(layer, config.merged())]
+    for task in tasks_in(body):
+        found += privileges_for(dataclasses.replace(config, client=task.config))
     for key, privilege in found:
         if privilege not in config.tenants.allow:
             raise ForbiddenError(

@@ -128,7 +128,7 @@ def _task(
     if state and state.phase is Phase.QUEUED:
         limit = state.over_quota.reason if state.over_quota else ahead and ahead.limit
         own = Waiting(tried=state.tried, limit=limit, next_try_at=state.retry_at)
-        waiting = ahead if ahead and ahead.behind != job.number else own
+        waiting = ahead if ahead and ahead.behind != job.number and not state.over_quota else own
     elif not attempt and task.not_before and not task.status.is_terminal():
         waiting = Waiting(next_try_at=task.not_before)
     is_cancelling = job.cancel_requested and not task.status.is_terminal()

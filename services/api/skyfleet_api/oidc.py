@@ -62,7 +62,7 @@ class IdentityProvider:
             raise ForbiddenError(f"The identity provider has not verified {name}.")
         return Person(
             subject=f"{claims['iss']} {claims['sub']}",
-            name=name.lower() if is_email else name,
+            name=name,
             is_verified=verified == "true" or not is_email,
             groups=[str(group) for group in (groups if isinstance(groups, list) else [groups])],
         )

@@ -69,8 +69,11 @@ def install(app: FastAPI) -> None:
         return problem(status, str(error), type_uri=ERROR_TYPE + kind_of(error))
 
     @app.exception_handler(HTTPException)
-    async def routing(_: Request, error: HTTPException) -> Response:
-        return problem(error.status_code, error.detail, error.headers)
+    async def routing(http: Request, error: HTTPException) -> Response:
+        unknown = f"The server has no route {http.url.path[:200]}."
+        return problem(
+            error.status_code, unknown if error.status_code == 404 else error.detail, error.headers
+        )
 
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, error: RequestValidationError) -> Response:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from fastapi import FastAPI
 from fastapi.routing import iter_route_contexts
+from sqlalchemy import select
 from starlette.requests import HTTPConnection
 
 from skyfleet.errors import ForbiddenError
@@ -11,6 +12,7 @@ from skyfleet.schemas.common import WORKSPACE_HEADER
 from skyfleet.schemas.identity import Role
 from skyfleet.store import workspaces
 from skyfleet.store.identity import Caller, Principal
+from skyfleet.store.tables import Workspace
 from skyfleet_api import auditing
 
 
@@ -81,7 +83,9 @@ async def _in_a_workspace(http: HTTPConnection, who: Principal) -> Caller:
     if isinstance(who, Caller):
         return who
     if named := http.headers.get(WORKSPACE_HEADER):
-        await auditing.deny(http.app.state.runtime, http, f"not a member of workspace {named}")
+        runtime, its_id = http.app.state.runtime, select(Workspace.id).filter_by(name=named)
+        http.scope["workspace_id"] = await runtime.in_transaction(lambda session: session.scalar(its_id))
+        await auditing.deny(runtime, http, f"not a member of workspace {named}")
         raise workspaces.not_found(named[:100])
     raise ForbiddenError(
         f"{who.user} is in no workspace. An admin can run 'skyfleet workspace add {who.user}'."

@@ -3,6 +3,7 @@
 from skyfleet.schemas.jobs import Job
 from skyfleet.schemas.requests import Request
 from skyfleet.store import tables
+from skyfleet.store.identity import Principal
 
 
 def job(row: tables.Job, cluster_name: str) -> Job:
@@ -22,7 +23,9 @@ def job(row: tables.Job, cluster_name: str) -> Job:
     )
 
 
-def request(row: tables.Command) -> Request:
+def request(row: tables.Command, reader: Principal) -> Request:
+    # They may be any workspace's.
+    hidden: dict[str, object] = {} if reader.is_server_admin else {"orphans": []}
     return Request(
         id=row.id,
         kind=row.kind,
@@ -32,7 +35,7 @@ def request(row: tables.Command) -> Request:
         created_at=row.created_at,
         finished_at=row.finished_at,
         cancel_requested=row.cancel_requested,
-        result=row.result,
+        result=row.result and row.result.model_copy(update=hidden),
         error=row.error,
         error_kind=row.error_kind,
     )

@@ -101,6 +101,7 @@ def _ticket(row: Row[*tuple[Any, ...]]) -> Ticket:
         retry_at=state.retry_at,
         over_quota=state.over_quota,
         size=state.size,
+        yields_to=state.yields_to,
         queued_at=state.queued_at,
     )
 

@@ -9,13 +9,12 @@ from sqlalchemy.orm import Session
 
 from skyfleet.lifecycle.managed import Phase
 from skyfleet.lifecycle.quotas import OverQuota
-from skyfleet.placement.failover import supply_of
 from skyfleet.platform.runtime import Runtime
 from skyfleet.store import managed, wakes
 from skyfleet.store.tables import ManagedAttempt, ManagedJob
 from skyfleet_jobs_controller import sightings
 from skyfleet_jobs_controller.advancing import Step
-from skyfleet_jobs_controller.decisions.admission import SETTLING, may_preempt
+from skyfleet_jobs_controller.decisions.admission import SETTLING, may_preempt, victim_among
 from skyfleet_jobs_controller.submissions import plan_of
 
 
@@ -45,11 +44,11 @@ def make_room(
         .where(ManagedAttempt.owner_id == refused.owner_id if is_own_quota else true())
         .order_by(ManagedAttempt.priority, ManagedAttempt.job_number.desc())
     )
-    useful = (
-        row for row in session.execute(lower) if row.state.offer and supply_of(row.state.offer) in supplies
-    )
-    if not (victim := next(useful, None)):
+    candidates = session.execute(lower).all()
+    position = victim_among([row.state for row in candidates], refused.state.over_quota, supplies)
+    if position is None:
         return
+    victim = candidates[position]
     # One that is locked is changing anyway, and there will be another refusal.
     if job := session.scalar(
         managed.locked(select(ManagedJob).filter_by(id=victim.job_id), skip_locked=True)

@@ -72,7 +72,7 @@ def _sighting(session: Session, command: Command, cluster: Cluster | None, job: 
 
 def _over_quota(command: Command) -> Refusal | None:
     noted = command.notes.get("over_quota")
-    return Refusal(OverQuota(noted["kind"]), noted["reason"]) if noted else None
+    return Refusal(**noted | {"kind": OverQuota(noted["kind"])}) if noted else None
 
 
 def _run(job: Job, providers_word: str) -> Run:

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 
-from skyfleet.errors import ResourcesUnavailableError, TransientError
+from skyfleet.errors import OverQuotaError, ResourcesUnavailableError, TransientError
 from skyfleet.placement import optimizer
 from skyfleet.placement.failover import supply_of
 from skyfleet.platform.workflow import Again, HandOver, Outcome, Work
@@ -27,6 +27,8 @@ def vet_jobs(work: Work) -> None:
         _choices(work, each, f"Task {name}: " * several)
         for name, each in zip(request.task_names, request.tasks, strict=True)
     ]
+    if request.is_group:
+        _require_room_for_all(work, request.tasks, choices)
     places = _common_places(choices) if request.is_group and request.inter_connection and several else []
     supplies = [
         sorted({supply_of(one.offer) for one in some if not places or any(map(one.offer.is_beside, places))})
@@ -65,6 +67,15 @@ def _choices(work: Work, task: JobTask, heading: str) -> list[optimizer.Choice]:
     best = dataclasses.replace(choices[0], resources=unlabelled)
     placing.say_caveats(work, sellers, best, task.mount_paths())
     return choices
+
+
+def _require_room_for_all(work: Work, tasks: list[JobTask], choices: list[list[optimizer.Choice]]) -> None:
+    meter = quotas.Meter(work.runtime, work.command.tenancy, when_idle=True)
+    for each, some in zip(tasks, choices, strict=True):
+        if choice := next(meter.within(some, each.task.num_nodes), None):
+            meter.suppose(choice.offer, each.task.num_nodes)
+        elif meter.refusal:
+            raise OverQuotaError(f"The group's tasks run together, and would be over {meter.refusal.reason}.")
 
 
 def _common_places(choices: list[list[optimizer.Choice]]) -> list[Offer]:

@@ -31,6 +31,11 @@ class Meter:
             elif self.refusal is None or refusal.kind.rank < self.refusal.kind.rank:
                 self.refusal = refusal
 
+    def suppose(self, offer: Offer, nodes: int) -> None:
+        """Later choices are judged as if these were held too."""
+        for allowance in self._allowances:
+            allowance.used.add(offer.accelerators, nodes, offer.price * nodes)
+
     def take(self, session: Session, offer: Offer, nodes: int) -> Refusal | None:
         """With no refusal, the room is this transaction's until it commits."""
         if not self._quotas:

@@ -9,6 +9,7 @@ from skyfleet.cli import options, output
 from skyfleet.client.api import Client, path_of
 from skyfleet.schemas.quotas import ANY_GPU, EACH_USER, Usage
 from skyfleet.sdk.connection import connect
+from skyfleet.task import accelerators
 from skyfleet.task.units import format_number
 
 NO_LIMIT = "none"
@@ -52,9 +53,11 @@ def set_quota(user: str | None, gpus: Sequence[str], **given: str | None) -> Non
         raise click.UsageError("Give a limit, such as --gpus H100:8.")
     client = connect()
     limits: dict[str, Any] = _usage_of(client, user).limits.model_dump() | changes
-    for kind, _, count in (each.rpartition(":") for each in gpus):
-        kind = kind.strip() or ANY_GPU
-        others = {name: limit for name, limit in limits["gpus"].items() if name.upper() != kind.upper()}
+    for kind, _, count in (each.rpartition(":") for flag in gpus for each in flag.split(",")):
+        kind = accelerators.canonical(kind.strip() or ANY_GPU)
+        if kind != ANY_GPU and accelerators.is_gpu(kind) and not accelerators.memory_gb(kind):
+            output.warn(f"{kind} is no GPU that Skyfleet knows. The limit holds only for that exact name.")
+        others = {name: limit for name, limit in limits["gpus"].items() if name != kind}
         limits["gpus"] = others | ({} if (amount := _amount(count)) is None else {kind: amount})
     client.send("PUT", _path(user), limits)
     output.print_table(list(_rows(_usage_of(client, user))), "")
@@ -100,13 +103,11 @@ def _who(user: str | None) -> str:
 
 def _rows(each: Usage) -> Iterator[dict[str, object]]:
     used, limits = each.used, each.limits
-    held = {name.upper(): count for name, count in used.gpus.items()} | {ANY_GPU: sum(used.gpus.values())}
-    limited = {name.upper(): count for name, count in limits.gpus.items()}
-    spelled = {name.upper(): name for name in [ANY_GPU, *limits.gpus, *used.gpus]}
     measures = [
+        ("GPUs", sum(used.gpus.values()), limits.gpus.get(ANY_GPU), format_number),
         *(
-            (f"{name} GPUs".removeprefix(f"{ANY_GPU} "), held.get(key), limited.get(key), format_number)
-            for key, name in spelled.items()
+            (f"{name} GPUs", used.gpus.get(name), limits.gpus.get(name), format_number)
+            for name in sorted({*limits.gpus, *used.gpus} - {ANY_GPU})
         ),
         ("nodes", used.nodes, limits.nodes, format_number),
         ("cost an hour", used.hourly_cost, limits.hourly_cost, output.dollars),

@@ -7,7 +7,7 @@ import click
 from skyfleet.cli import options, output
 from skyfleet.client.api import path_of
 from skyfleet.errors import NotFoundError
-from skyfleet.schemas.identity import MAX_TOKEN_DAYS, IssuedToken, Token
+from skyfleet.schemas.identity import MAX_TOKEN_DAYS, SERVICE_MARK, IssuedToken, Token
 from skyfleet.sdk.connection import connect
 
 
@@ -45,9 +45,8 @@ def create(
     wanted = {"name": name, "days": days, "role": role, "workspace": only_in}
     issued = IssuedToken.model_validate_json(connect().send("POST", path_of(*owner, "tokens"), wanted))
     click.echo(issued.model_dump_json(indent=2) if output_format == "json" else issued.token)
-    output.remark(
-        f"This is {issued.user}'s for {days:g} days. Revoke it with: skyfleet token revoke {issued.id}"
-    )
+    until = output.timestamp(issued.expires_at) if issued.expires_at else "it is revoked"
+    output.remark(f"This is {issued.user}'s until {until}. Revoke it with: skyfleet token revoke {issued.id}")
 
 
 @token.command("ls")
@@ -67,13 +66,16 @@ def revoke(wanted: Sequence[str]) -> None:
     """Revoke tokens at once, and end their streams and tunnels."""
     client = connect()
     known = list(client.each(Token, "/v1/tokens", all_users=True))
-    for each in [_one(known, word) for word in dict.fromkeys(wanted)]:
+    me = client.info().user
+    for each in [_one(known, word, me) for word in dict.fromkeys(wanted)]:
         client.send("DELETE", path_of("tokens", str(each.id)))
         click.echo(f"Revoked {each.user}'s token {each.name}.")
 
 
-def _one(known: Sequence[Token], word: str) -> Token:
-    found = [each for each in known if word in (each.name, str(each.id))]
+def _one(known: Sequence[Token], word: str, me: str) -> Token:
+    """Another person's is found only by its id."""
+    nameable = [each for each in known if each.user == me or SERVICE_MARK in each.user]
+    found = [each for each in known if word == str(each.id) or (word == each.name and each in nameable)]
     if len(found) != 1:
         which = ", ".join(f"{each.id} ({each.user}'s)" for each in found)
         raise NotFoundError(

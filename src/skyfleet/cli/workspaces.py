@@ -145,8 +145,6 @@ def config(file: Path | None) -> None:
         click.echo(yaml.safe_dump(shown, allow_unicode=True), nl=False)
         return
     loaded = files.load_file(file)
-    for warning in loaded.warnings:
-        output.warn(str(warning))
     client.send("PUT", "/v1/workspace/config", {"config": loaded.values})
     click.echo(f"Workspace {client.info().workspace} has this config now.")
 

@@ -67,7 +67,7 @@ def find_server(say: Callable[[str], None]) -> Server:
 def checked_endpoint(endpoint: str) -> str:
     if not _is_http_url(endpoint):
         raise SkyfleetError(f"The endpoint must look like https://host:port, and is {endpoint!r}.")
-    return endpoint.rstrip("/")
+    return endpoint.rstrip("/").removesuffix("/v1")
 
 
 def checked_token(token: str, source: str) -> str:

@@ -1,11 +1,13 @@
 """What in a client's config would reach beyond its own nodes, and so needs the admin's leave. Pure."""
 
+import dataclasses
 import re
 import shlex
 from collections.abc import Iterator
 from typing import Any
 
 from skyfleet.config.keys import Layer
+from skyfleet.config.layers import Config
 from skyfleet.config.pods import is_task_container
 from skyfleet.config.tenants import Privilege
 from skyfleet.task.fields import as_list
@@ -28,12 +30,30 @@ _KEYS_IN_A_POD = {
     **dict.fromkeys(["seLinuxOptions", "hostProcess", "ephemeralContainers"], Privilege.PRIVILEGED_PODS),
     "resourceClaims": Privilege.DEVICES,
 }
+# What the admin has set under these, a client may add to and not change.
+_RESTRAINTS = {"securityContext", "runtimeClassName", "hostUsers", "readOnly", "subPath"}
+# sbatch takes any prefix of an option.
+_SBATCH_GPUS = ("exclusive", "gpus-per-socket", "tres-per-task")
 _NO_IDENTITY = ("NO_UPLOAD", "LOCAL_CREDENTIALS")
 _VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 # The provider holds --gpus and --network to what the node has anyway.
 _RUN_FLAGS = """--shm-size --ulimit --env -e --gpus --net --network --cap-add --cap-drop --memory -m --cpus
     --tmpfs --add-host --dns --workdir -w --hostname --pids-limit"""
 _RUN_SWITCHES = ("--init", "--read-only")
+
+
+def privileges_for(config: Config) -> Iterator[Finding]:
+    admins = dataclasses.replace(config, client=())
+    everything = admins.merged()
+    for layer in config.client:
+        yield from privileges_in(layer, everything)
+    for context in (None, *config.merged().get("kubernetes", {}).get("context_configs", {})):
+        before, after = (dict(_walk(each.of_provider("kubernetes", context))) for each in (admins, config))
+        for path, value in before.items():
+            if not (
+                isinstance(value, dict | list) or _RESTRAINTS.isdisjoint(path) or after.get(path) == value
+            ):
+                yield ("kubernetes", *path), Privilege.PRIVILEGED_PODS
 
 
 def privileges_in(layer: Layer, admins: Layer) -> Iterator[Finding]:
@@ -43,15 +63,25 @@ def privileges_in(layer: Layer, admins: Layer) -> Iterator[Finding]:
         for path, value in _walk(admins)
         if _is_container(path, value) and not is_task_container(value)
     }
+    hosts_volumes = [
+        value.get("name")
+        for path, value in _walk(admins)
+        if _is_in("volumes", path, value) and "hostPath" in value
+    ]
     for path, value in _walk(layer):
         if "pod_config" in path[:-1]:
             if _is_container(path, value) and value["name"] in sidecars:
                 yield path, Privilege.PRIVILEGED_PODS  # it would take over the admin's container
+            elif _is_in("volumeMounts", path, value) and value.get("name") in hosts_volumes:
+                yield path, Privilege.HOST_PATHS
             elif privilege := _in_a_pod(path, value):
                 yield path, privilege
         elif "remote_identity" in path and not isinstance(value, dict | list) and value not in _NO_IDENTITY:
             is_none = path[0] == "kubernetes" and value == "SERVICE_ACCOUNT"
             yield from [(path, Privilege.IDENTITIES)] * (not is_none)
+        elif path[-2:-1] == ("sbatch_options",) and value:
+            option = str(path[-1]).lstrip("-").replace("_", "-")
+            yield from [(path, Privilege.DEVICES)] * any(each.startswith(option) for each in _SBATCH_GPUS)
         elif path == ("docker", "run_options"):
             yield from (((*path, flag), Privilege.RUN_OPTIONS) for flag in _unsafe_flags(value))
 
@@ -98,8 +128,12 @@ def _is_plain_capability(name: Any) -> bool:
 
 
 def _is_container(path: KeyPath, value: Any) -> bool:
-    is_listed = len(path) > 1 and path[-2] in ("containers", "initContainers")
-    return is_listed and isinstance(value, dict) and isinstance(value.get("name"), str)
+    is_listed = _is_in("containers", path, value) or _is_in("initContainers", path, value)
+    return is_listed and isinstance(value.get("name"), str)
+
+
+def _is_in(list_name: str, path: KeyPath, value: Any) -> bool:
+    return path[-2:-1] == (list_name,) and isinstance(value, dict)
 
 
 def _walk(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:

@@ -46,6 +46,8 @@ _FOR_CLIENTS = {
 _ADMINS_SECTIONS = """api_server allowed_clouds workspaces rbac admin_policy db daemons metrics logs
     dashboard plugins workspace_config buckets tenants"""
 _WHOLE_SERVERS = "api_server active_workspace workspaces rbac db daemons plugins"
+_MEMBERS_KEYS = "private allowed_users read_access"
+_SET_BY_COMMANDS = "has no effect; nobody has access until 'skyfleet workspace add' gives it"
 _ADMINS_KEYS = """disabled capabilities ssh_proxy_command profile project_id tenant_id credentials_file_path
     controller allowed_contexts allowed_clusters allowed_node_pools allowed_nodes namespace autoscaler
     pricing auto_mounts submit_as_user lost_after workdir tmpdir gpu_partition_map partition_configs
@@ -72,6 +74,7 @@ def check(layer: Layer) -> Iterator[tuple[KeyPath, str]]:
             yield (section,), f"unknown key, which is ignored; {suggest(section, _SECTIONS, 'the keys are')}"
             continue
         _require(value, _PLAIN_VALUES.get(section, dict), (section,))
+        yield from [((section,), _SET_BY_COMMANDS)] * (section == "rbac")
         if section in CLOUDS:
             yield from _check_provider(section, value, (section,))
         elif section in _FOR_CLIENTS and isinstance(value, dict):
@@ -82,12 +85,23 @@ def check(layer: Layer) -> Iterator[tuple[KeyPath, str]]:
                     f"unknown key, which is ignored; {suggest(key, known, 'the keys here are')}",
                 )
     log_retention_hours(layer)
-    _check_tenants(layer, ())
+    _check_tenants(layer)
     for workspace, settings in layer.get("workspaces", {}).items():
-        _require(settings, dict, ("workspaces", workspace))
-        _check_tenants(settings, ("workspaces", workspace))
-        for cloud in settings.keys() & set(CLOUDS):
-            yield from _check_provider(cloud, settings[cloud], ("workspaces", workspace, cloud))
+        _require(settings, dict, at := ("workspaces", workspace))
+        try:
+            yield from (((*at, *key), message) for key, message in _check_workspace(settings))
+        except KeyedError as error:
+            raise KeyedError((*at, *error.key), error.message) from None
+
+
+def _check_workspace(layer: Layer) -> Iterator[tuple[KeyPath, str]]:
+    members, servers = (layer.keys() & set(names.split()) for names in (_MEMBERS_KEYS, _WHOLE_SERVERS))
+    yield from (((key,), _SET_BY_COMMANDS) for key in sorted(members))
+    yield from check(own := {key: value for key, value in layer.items() if key not in members | servers})
+    misplaced = [(key,) for key in sorted(servers)] + [("jobs", "controller")] * (
+        "controller" in own.get("jobs", {})
+    )
+    yield from ((key, "is the whole server's, and is ignored here") for key in misplaced)
 
 
 def well_formed(layer: Layer) -> Layer:
@@ -99,8 +113,11 @@ def well_formed(layer: Layer) -> Layer:
 
 
 def for_one_workspace(layer: Layer) -> Layer:
-    for section in sorted(layer.keys() & set(_WHOLE_SERVERS.split())):
-        raise KeyedError((section,), f"{section} is not a setting of one workspace's")
+    """Nobody would see a warning, so what a file is warned of is refused."""
+    for key, message in _check_workspace(layer):
+        raise ValueError(
+            f"{'.'.join(map(str, key))}: {re.sub(', (which|and) is ignored( here)?', '', message)}"
+        )
     return layer
 
 
@@ -169,13 +186,13 @@ def _check_provider(cloud: str, section: Any, at: KeyPath) -> Iterator[tuple[Key
             )
 
 
-def _check_tenants(layer: Layer, at: KeyPath) -> None:
+def _check_tenants(layer: Layer) -> None:
     try:
         if "tenants" in layer:
             Tenants.model_validate(layer["tenants"])
     except ValidationError as error:
         key, message = explain(Tenants, error.errors()[0])
-        raise KeyedError((*at, "tenants", *key), message) from None
+        raise KeyedError(("tenants", *key), message) from None
 
 
 def _require(value: object, shape: type, at: KeyPath) -> None:

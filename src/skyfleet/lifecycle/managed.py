@@ -57,6 +57,8 @@ class AttemptState(BaseModel):
     size: float = 1
     # The number of the job that it makes room for.
     preempted_by: int | None = None
+    # That of the job that preempted the attempt before it, and goes first.
+    yields_to: int | None = None
     # In a group: the addresses that its nodes have been given, once it has been told to start.
     peers: dict[str, str] | None = None
 
@@ -104,6 +106,7 @@ class TaskState(BaseModel):
     has_joined: bool = False
     offer: Offer | None = None
     lost_from: Offer | None = None
+    preempted_by: int | None = None
     # Of the attempts that have ended.
     run_seconds: float = 0
     cost: float = 0

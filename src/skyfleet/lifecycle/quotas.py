@@ -7,10 +7,12 @@ from enum import StrEnum
 
 from skyfleet.schemas.offers import Offer
 from skyfleet.schemas.quotas import ANY_GPU, Quota
+from skyfleet.task.accelerators import canonical
 from skyfleet.task.units import format_number
 
 # Sums of prices and of fractions of a GPU are not exact.
 _ROUNDING = 1e-9
+_NODES, _DOLLARS = "nodes", "dollars an hour"
 
 
 class OverQuota(StrEnum):
@@ -32,13 +34,15 @@ class Use:
     monthly_cost: float = 0
 
     def add(self, accelerators: dict[str, float], nodes: int, hourly_cost: float) -> "Use":
-        self.gpus.update({name: count * nodes for name, count in accelerators.items()})
+        self.gpus.update({canonical(name): count * nodes for name, count in accelerators.items()})
         self.nodes += nodes
         self.hourly_cost += hourly_cost
         return self
 
-    def of_gpu(self, name: str) -> float:
-        return sum(count for kind, count in self.gpus.items() if name.upper() in (ANY_GPU, kind.upper()))
+    def of(self, measure: str) -> float:
+        if measure in (_NODES, _DOLLARS):
+            return self.nodes if measure == _NODES else self.hourly_cost
+        return sum(count for kind, count in self.gpus.items() if measure in (_gpus(ANY_GPU), _gpus(kind)))
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,9 @@ class Allowance:
 class Refusal:
     kind: OverQuota
     reason: str
+    # What it is short of, for `Use.of`, and by how much.
+    measure: str = ""
+    shortfall: float = 0
 
 
 def refusal_of(offer: Offer, nodes: int, allowances: Sequence[Allowance]) -> Refusal | None:
@@ -67,18 +74,14 @@ def _refusals(wanted: Use, allowance: Allowance) -> Iterable[Refusal]:
     if quota.monthly_cost is not None and used.monthly_cost >= quota.monthly_cost and wanted.hourly_cost:
         spent = f"${used.monthly_cost:,.2f} of ${quota.monthly_cost:,.2f} is spent this month"
         yield Refusal(OverQuota.LASTING, f"{whose}'s budget: {spent}")
-    measures = [
-        *(
-            (f"{name} GPUs".removeprefix(f"{ANY_GPU} "), limit, used.of_gpu(name), wanted.of_gpu(name))
-            for name, limit in quota.gpus.items()
-        ),
-        ("nodes", quota.nodes, used.nodes, wanted.nodes),
-        ("dollars an hour", quota.hourly_cost, used.hourly_cost, wanted.hourly_cost),
-    ]
-    for unit, limit, held, more in measures:
-        if limit is not None and more and held + more > limit + _ROUNDING:
+    limits = {_gpus(name): limit for name, limit in quota.gpus.items()}
+    for measure, limit in (*limits.items(), (_NODES, quota.nodes), (_DOLLARS, quota.hourly_cost)):
+        held, more = used.of(measure), wanted.of(measure)
+        if limit is not None and more and (shortfall := held + more - limit - _ROUNDING) > 0:
             shown = [format_number(round(figure, 2)) for figure in (held, limit, more)]
-            figures = f"{shown[0]} of {shown[1]} {unit} in use, and this needs {shown[2]}"
-            yield Refusal(
-                OverQuota.LASTING if more > limit else allowance.kind, f"{whose}'s quota: {figures}"
-            )
+            reason = f"{whose}'s quota: {shown[0]} of {shown[1]} {measure} in use, and this needs {shown[2]}"
+            yield Refusal(OverQuota.LASTING if more > limit else allowance.kind, reason, measure, shortfall)
+
+
+def _gpus(name: str) -> str:
+    return "GPUs" if name == ANY_GPU else f"{canonical(name)} GPUs"

@@ -1,8 +1,10 @@
 """The config that applies to one command: the server's file and its workspace's, under its client's."""
 
+import functools
 from collections.abc import Sequence
 from uuid import UUID
 
+import structlog
 from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
@@ -16,7 +18,15 @@ _WORKSPACE = select(Workspace.name, Workspace.config).where(Workspace.id == bind
 
 def server_file(runtime: Runtime) -> files.Loaded:
     """It is read each time, so an edit needs no restart."""
-    return files.load_file(files.first_present(runtime.settings.config_files))
+    loaded = files.load_file(files.first_present(runtime.settings.config_files))
+    for warning in loaded.warnings:
+        _log_once(str(warning))
+    return loaded
+
+
+@functools.lru_cache
+def _log_once(problem: str) -> None:
+    structlog.get_logger().warning("config_ignored", problem=problem)
 
 
 def config_for(runtime: Runtime, workspace_id: UUID, client: Sequence[keys.Layer] = ()) -> Config:

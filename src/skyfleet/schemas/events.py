@@ -1,21 +1,22 @@
 """A workspace's events, the webhooks that carry them, and the audit log."""
 
+import fnmatch
 from datetime import datetime
 from enum import StrEnum
 from typing import Annotated
 from uuid import UUID
 
-from pydantic import AnyHttpUrl, Field, UrlConstraints
+from pydantic import AfterValidator, AnyHttpUrl, Field, UrlConstraints
 
+from skyfleet.schemas.clusters import ClusterStatus
 from skyfleet.schemas.common import Reply
 from skyfleet.schemas.identity import Name
-from skyfleet.task.fields import Model, matching
+from skyfleet.schemas.jobs import JobStatus
+from skyfleet.schemas.managed import ManagedJobStatus
+from skyfleet.schemas.requests import RequestStatus
+from skyfleet.task.fields import Model
 
 SECRET_PREFIX = "whsec_"
-
-TypeGlob = Annotated[
-    str, matching(r"[a-z_.*]{1,64}", "write a type such as job.failed, or job.*"), Field(examples=["job.*"])
-]
 
 
 class Subject(StrEnum):
@@ -25,6 +26,21 @@ class Subject(StrEnum):
     CLUSTER_JOB = "cluster_job"
     JOB = "job"
     REQUEST = "request"
+
+
+_STATUSES = zip(Subject, (ClusterStatus, JobStatus, ManagedJobStatus, RequestStatus), strict=True)
+_TYPES = [f"{subject}.{status.lower()}" for subject, statuses in _STATUSES for status in statuses]
+
+
+def _matching_some(glob: str) -> str:
+    if not fnmatch.filter(_TYPES, glob):
+        raise ValueError("matches no event's type; write one such as job.failed, or job.*")
+    return glob
+
+
+TypeGlob = Annotated[
+    str, Field(pattern=r"^[a-z_.*]{1,64}$", examples=["job.*"]), AfterValidator(_matching_some)
+]
 
 
 class EventData(Reply):

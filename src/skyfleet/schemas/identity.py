@@ -14,6 +14,8 @@ from skyfleet.schemas.common import Reply
 from skyfleet.task.fields import Model, Text, matching
 
 MAX_TOKEN_DAYS = 3650
+# Between a service account's workspace and its own name. No person's name has one.
+SERVICE_MARK = ":"
 USER_NAME = r"\w[\w.@+'-]{0,127}"
 
 Name = Annotated[
@@ -39,9 +41,9 @@ class Role(StrEnum):
 class ServerInfo(Reply):
     version: str
     user: str
-    is_server_admin: bool
+    is_server_admin: bool = False
     workspace: str | None = Field(description="Null for a user who is in none.")
-    role: Role | None
+    role: Role | None = None
 
 
 class NewUser(Model):

@@ -2,9 +2,10 @@
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from skyfleet.schemas.common import Reply
+from skyfleet.task import accelerators
 from skyfleet.task.fields import Count, Model, Text
 
 ANY_GPU = EACH_USER = "*"
@@ -12,10 +13,16 @@ ANY_GPU = EACH_USER = "*"
 Amount = Annotated[float, Field(ge=0, le=1e12)]
 
 
+def _gpu_type(name: str) -> str:
+    if ":" in name:
+        raise ValueError("write a type alone, such as H100")
+    return name if name == ANY_GPU else accelerators.parse(name)[0]
+
+
 class Quota(Model):
     """What is left out has no limit."""
 
-    gpus: dict[Annotated[Text, Field(max_length=64)], Amount] = Field(
+    gpus: dict[Annotated[Text, AfterValidator(_gpu_type)], Amount] = Field(
         {}, max_length=100, description=f"By type, and under {ANY_GPU} for all types together."
     )
     nodes: Count | None = None

@@ -14,18 +14,20 @@ from skyfleet.store import identity
 from skyfleet.store.database import signals
 from skyfleet.store.tables import Member, Token, User
 
-# Between a service account's workspace and its own name. No person's name has one.
-SERVICE_MARK = ":"
+
+def as_stored(name: str) -> str:
+    """People and providers capitalise an email address as they please."""
+    return name.lower() if "@" in name else name
 
 
 def require(session: Session, name: str) -> User:
-    if user := session.scalar(select(User).filter_by(name=name)):
+    if user := session.scalar(select(User).filter_by(name=as_stored(name))):
         return user
     raise NotFoundError(f"User {name} not found.")
 
 
 def ensure(session: Session, name: str) -> User:
-    session.execute(insert(User).values(name=name).on_conflict_do_nothing())
+    session.execute(insert(User).values(name=as_stored(name)).on_conflict_do_nothing())
     return require(session, name)
 
 

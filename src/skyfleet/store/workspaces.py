@@ -5,7 +5,8 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
 from skyfleet.errors import ConflictError, NotFoundError
-from skyfleet.store import accounts, people, tokens
+from skyfleet.schemas.identity import SERVICE_MARK
+from skyfleet.store import accounts, tokens
 from skyfleet.store.tables import (
     Account,
     Command,
@@ -53,7 +54,7 @@ def remove(session: Session, workspace: Workspace) -> None:
     for table in (Member, QuotaRow, Webhook):
         session.execute(delete(table).filter_by(**ours))
     service_accounts = select(User.id).where(
-        User.name.startswith(workspace.name + people.SERVICE_MARK, autoescape=True)
+        User.name.startswith(workspace.name + SERVICE_MARK, autoescape=True)
     )
     session.execute(
         delete(Secret).where((Secret.holder_id == workspace.id) | Secret.holder_id.in_(service_accounts))

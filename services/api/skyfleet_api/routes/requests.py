@@ -47,13 +47,13 @@ def list_requests(
         query = query.filter_by(finished_at=None)
     with runtime.transaction() as session:
         rows, more = page(session, query, Command.seq, cursor, limit)
-    return Page[Request](items=[views.request(row) for row in rows], next_cursor=more)
+    return Page[Request](items=[views.request(row, caller) for row in rows], next_cursor=more)
 
 
 @router.get("/{request_id}")
 def get_request(runtime: RuntimeDep, caller: CallerDep, request_id: UUID) -> Request:
     with runtime.transaction() as session:
-        return views.request(commands.get(session, caller.workspace_id, request_id))
+        return views.request(commands.get(session, caller.workspace_id, request_id), caller)
 
 
 @router.post("/{request_id}/cancel", status_code=202)
@@ -65,7 +65,7 @@ def cancel_request(caller: CallerDep, change: ChangeDep, request_id: UUID) -> Re
             require_role(caller, Role.ADMIN, f"The request is {command.owner.name}'s, so this")
         if command.managed_job_id:
             raise ConflictError("This request is a managed job's. Cancel the job instead.")
-        return views.request(commands.cancel(session, command.id))
+        return views.request(commands.cancel(session, command.id), caller)
 
 
 @router.get("/{request_id}/stream", response_class=StreamingResponse, responses=sse.RESPONSES)
@@ -82,7 +82,7 @@ async def stream_request(
     seen = last_event_id
 
     def read(session: Session) -> tuple[Request, Sequence[CommandMessage]]:
-        request = views.request(commands.get(session, caller.workspace_id, request_id))
+        request = views.request(commands.get(session, caller.workspace_id, request_id), caller)
         return request, commands.messages_after(session, request_id, seen)
 
     async def events() -> AsyncIterator[bytes]:

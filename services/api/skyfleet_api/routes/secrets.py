@@ -5,10 +5,11 @@ from fastapi import APIRouter, Path
 from sqlalchemy import delete, func, select
 from sqlalchemy.dialects.postgresql import insert
 
-from skyfleet.errors import ConflictError, NotFoundError
+from skyfleet.errors import ConflictError, ForbiddenError, NotFoundError
 from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.secrets import holders
 from skyfleet.schemas.common import Page
+from skyfleet.schemas.identity import SERVICE_MARK
 from skyfleet.schemas.secrets import SecretEntry, SecretScope, SecretValue
 from skyfleet.store.identity import Caller, Principal
 from skyfleet.store.tables import Secret
@@ -43,7 +44,7 @@ def _add_routes(scope: SecretScope) -> None:
         runtime: RuntimeDep, who: PrincipalDep, change: ChangeDep, name: SecretName, body: SecretValue
     ) -> None:
         """Jobs that start from here on get this value."""
-        holder, sealed = _holders(runtime, who)[scope], runtime.sealer.seal(body.value.get_secret_value())
+        holder, sealed = _to_change(runtime, who, scope), runtime.sealer.seal(body.value.get_secret_value())
         values = {"sealed_value": sealed, "set_by": who.user, "set_at": func.now()}
         with change.transaction() as session:
             others = select(func.count()).where(Secret.holder_id == holder, Secret.name != name)
@@ -54,10 +55,18 @@ def _add_routes(scope: SecretScope) -> None:
 
     @router.delete(f"/{scope}/{{name}}", status_code=204, name=f"delete_{scope}_secret")
     def delete_secret(runtime: RuntimeDep, who: PrincipalDep, change: ChangeDep, name: SecretName) -> None:
-        named = delete(Secret).filter_by(holder_id=_holders(runtime, who)[scope], name=name)
+        named = delete(Secret).filter_by(holder_id=_to_change(runtime, who, scope), name=name)
         with change.transaction() as session:
             if not session.scalar(named.returning(Secret.id)):
                 raise NotFoundError(f"There is no {scope} secret {name}.")
+
+
+def _to_change(runtime: Runtime, who: Principal, scope: SecretScope) -> UUID | None:
+    if scope is SecretScope.PERSONAL and who.is_limited and SERVICE_MARK not in who.user:
+        raise ForbiddenError(
+            "A personal secret holds in every workspace, so a limited token cannot change one."
+        )
+    return _holders(runtime, who)[scope]
 
 
 def _holders(runtime: Runtime, who: Principal) -> dict[SecretScope, UUID | None]:

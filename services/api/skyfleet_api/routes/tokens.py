@@ -1,4 +1,4 @@
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Annotated
 from uuid import UUID
 
@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from skyfleet.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError
 from skyfleet.schemas.common import Page
-from skyfleet.schemas.identity import IssuedToken, Name, NewToken, Role, Token
+from skyfleet.schemas.identity import SERVICE_MARK, IssuedToken, Name, NewToken, Role, Token
 from skyfleet.store import people, tables, tokens, workspaces
 from skyfleet.store.database import now
 from skyfleet.store.identity import Caller, Principal
@@ -51,18 +51,19 @@ def list_tokens(
 
 @router.post("/tokens", status_code=201)
 def create_token(runtime: RuntimeDep, who: PrincipalDep, change: ChangeDep, body: NewToken) -> IssuedToken:
-    """For the caller."""
+    """For the caller. It ends no later than the caller's own token, unless a login made that."""
     if who.is_limited:
         raise ForbiddenError("A token with limits cannot make another. Log in, or ask an admin.")
     if body.workspace and body.workspace not in (each.workspace for each in open_to(runtime, who)):
         raise workspaces.not_found(body.workspace)
     with change.transaction(_in_short(body)) as session:
-        return _issue(session, who.user_id, body)
+        parent = select(_row.expires_at).where(_row.id == who.token_id, _row.name != tokens.LOGIN)
+        return _issue(session, who.user_id, body, session.scalar(parent))
 
 
 @router.post("/users/{user}/tokens", status_code=201)
 def create_users_token(change: ChangeDep, user: Text, body: NewToken) -> IssuedToken:
-    if people.SERVICE_MARK in user:
+    if SERVICE_MARK in user:
         raise InvalidError(f"{user} is a service account. Make its tokens in its workspace.")
     with change.transaction(_in_short(body)) as session:
         return _issue(session, people.require(session, user).id, body)
@@ -74,7 +75,7 @@ def create_service_token(caller: CallerDep, change: ChangeDep, name: Name, body:
     if body.workspace not in (None, caller.workspace):
         raise InvalidError(f"A service account of {caller.workspace} works nowhere else.")
     with change.transaction(_in_short(body)) as session:
-        account = people.ensure(session, f"{caller.workspace}{people.SERVICE_MARK}{name}")
+        account = people.ensure(session, f"{caller.workspace}{SERVICE_MARK}{name}")
         held = session.scalar(
             select(tables.Member.role).filter_by(workspace_id=caller.workspace_id, user_id=account.id)
         )
@@ -86,18 +87,21 @@ def create_service_token(caller: CallerDep, change: ChangeDep, name: Name, body:
 
 
 @router.delete("/tokens/{token_id}", status_code=204)
-def revoke_token(who: PrincipalDep, change: ChangeDep, token_id: UUID) -> None:
+def revoke_token(runtime: RuntimeDep, who: PrincipalDep, change: ChangeDep, token_id: UUID) -> None:
     """No replica accepts it from here on, and its open streams and tunnels are ended."""
-    with change.transaction() as session:
+    with runtime.transaction() as session:
         if not tokens.revoke(session, _row.id == token_id, _revocable(who)):
             raise NotFoundError(f"Token {token_id} not found.")
+        change.record(session, workspace_id=session.scalar(select(_row.workspace_id).filter_by(id=token_id)))
 
 
 def issued(session: Session, token_id: UUID | None, token: str) -> IssuedToken:
     return IssuedToken(**session.execute(_SHOWN.where(_row.id == token_id)).one()._asdict(), token=token)
 
 
-def _issue(session: Session, owner_id: UUID, wanted: NewToken) -> IssuedToken:
+def _issue(
+    session: Session, owner_id: UUID, wanted: NewToken, at_latest: datetime | None = None
+) -> IssuedToken:
     live = select(func.count()).where(_row.owner_id == owner_id, _row.cluster_id.is_(None), tokens.is_live)
     if session.execute(live).scalar_one() >= MAX_LIVE_TOKENS:
         raise ConflictError(f"A user has at most {MAX_LIVE_TOKENS:,} tokens. Revoke some.")
@@ -106,6 +110,7 @@ def _issue(session: Session, owner_id: UUID, wanted: NewToken) -> IssuedToken:
         "role": wanted.role,
     }
     token, until = tokens.fresh(), now(session) + timedelta(days=wanted.days)
+    until = min(until, at_latest or until)
     return issued(
         session, tokens.add(session, token, owner_id, wanted.name, expires_at=until, **limits), token
     )

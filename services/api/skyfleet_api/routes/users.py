@@ -30,7 +30,7 @@ def list_users(runtime: RuntimeDep, cursor: Text = "", limit: Limit = 100) -> Pa
 def create_user(change: ChangeDep, body: NewUser) -> User:
     """They have access to nothing until a workspace has them as a member."""
     with change.transaction(body.model_dump_json()) as session:
-        if session.scalar(select(tables.User.id).filter_by(name=body.name)):
+        if session.scalar(select(tables.User.id).filter_by(name=people.as_stored(body.name))):
             raise ConflictError(f"User {body.name} exists.")
         user = people.ensure(session, body.name)
         user.is_server_admin = body.is_server_admin
@@ -39,7 +39,7 @@ def create_user(change: ChangeDep, body: NewUser) -> User:
 
 @router.patch("/{user}")
 def change_user(who: PrincipalDep, change: ChangeDep, user: Text, body: UserChange) -> User:
-    if user == who.user and (body.is_disabled or body.is_server_admin is False):
+    if people.as_stored(user) == who.user and (body.is_disabled or body.is_server_admin is False):
         raise ConflictError("That could leave the server with no admin. Ask another admin to do it.")
     with change.transaction(body.model_dump_json(exclude_none=True)) as session:
         row = people.require(session, user)

@@ -9,6 +9,7 @@ from skyfleet.errors import ConflictError, InvalidError, NotFoundError
 from skyfleet.platform.runtime import Runtime
 from skyfleet.schemas.common import Page
 from skyfleet.schemas.identity import (
+    SERVICE_MARK,
     USER_NAME,
     Grant,
     Grantee,
@@ -20,7 +21,7 @@ from skyfleet.schemas.identity import (
     WorkspaceConfig,
     WorkspaceDetails,
 )
-from skyfleet.store import accounts, identity, people, tables, workspaces
+from skyfleet.store import accounts, identity, people, tables, tokens, workspaces
 from skyfleet.store.database import signals
 from skyfleet.store.identity import Caller, Principal
 from skyfleet.task.infra import cloud_name
@@ -94,7 +95,7 @@ def set_member(caller: CallerDep, change: ChangeDep, body: Grant) -> None:
     with change.transaction(body.model_dump_json(exclude_none=True)) as session:
         user = None
         if body.user is not None:
-            is_ours = body.user.startswith(caller.workspace + people.SERVICE_MARK)
+            is_ours = body.user.startswith(caller.workspace + SERVICE_MARK)
             if not (is_ours or re.fullmatch(USER_NAME, body.user)):
                 raise InvalidError("user: use a login or an email address.")
             user = (people.require if is_ours else people.ensure)(session, body.user)
@@ -104,12 +105,14 @@ def set_member(caller: CallerDep, change: ChangeDep, body: Grant) -> None:
 @router.delete("/members", status_code=204)
 def remove_member(caller: CallerDep, change: ChangeDep, whom: InQuery[Grantee]) -> None:
     """What they run goes on."""
-    member, named = tables.Member, select(tables.User.id).filter_by(name=whom.user)
+    member, named = tables.Member, select(tables.User.id).filter_by(name=people.as_stored(whom.user or ""))
     which = member.group_name == whom.group if whom.group else member.user_id.in_(named)
     with change.transaction(whom.model_dump_json(exclude_none=True)) as session:
         removed = delete(member).where(member.workspace_id == caller.workspace_id, which).returning(member.id)
         if not session.scalar(removed):
             raise NotFoundError(f"{whom.user or whom.group} is not a member of workspace {caller.workspace}.")
+        if SERVICE_MARK in (whom.user or ""):  # or else they would work again with its next one
+            tokens.revoke(session, tables.Token.owner_id.in_(named))
         signals(session).topics.add(identity.TOPIC)
 
 

@@ -5,14 +5,16 @@ that is one attempt, and it grows with each grant. A gang always asks alone, so 
 """
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from uuid import UUID
 
 from skyfleet.lifecycle.managed import AttemptState, Claim, Phase
-from skyfleet.lifecycle.quotas import OverQuota, Refusal
+from skyfleet.lifecycle.quotas import OverQuota, Refusal, Use
+from skyfleet.placement.failover import supply_of
 from skyfleet.schemas.managed import Waiting
+from skyfleet.schemas.offers import Offer
 from skyfleet_jobs_controller.decisions.sharing import Sharing
 
 MOST_AT_ONCE = 32
@@ -53,6 +55,12 @@ class Ticket:
     over_quota: Refusal | None = None
     size: float = 1
     queued_at: datetime = _LONG_AGO
+    yields_to: int | None = None
+
+    @property
+    def is_stuck(self) -> bool:
+        """Nothing that others give back would help it, so it holds up nobody."""
+        return bool(self.over_quota and self.over_quota.kind is OverQuota.LASTING)
 
 
 @dataclass
@@ -83,13 +91,28 @@ def choose(
 
 
 def may_preempt(refused: AttemptState, victims: Sequence[AttemptState], now: datetime) -> bool:
-    """One at a time, with a try in between, and no more in all than it needs."""
+    """One at a time, with a try in between. Only a quota says how much is lacking; else its size does."""
     if refused.over_quota and refused.over_quota.kind is OverQuota.LASTING:
         return False
-    if sum(victim.size for victim in victims) >= refused.size:
+    if not refused.over_quota and sum(victim.size for victim in victims) >= refused.size:
         return False
     tried_at = now - SETTLING if refused.phase is Phase.SEEKING else refused.admitted_at
     return all(victim.released_at and tried_at and victim.released_at < tried_at for victim in victims)
+
+
+def victim_among(
+    lower: Sequence[AttemptState], refusal: Refusal | None, supplies: Collection[str]
+) -> int | None:
+    """The first that holds what is lacking. Under a quota, none unless together they hold enough."""
+
+    def holds(offer: Offer, nodes: int) -> float:
+        if refusal is None:
+            return supply_of(offer) in supplies
+        return Use().add(offer.accelerators, nodes, offer.price * nodes).of(refusal.measure)
+
+    held = [holds(each.offer, each.num_nodes) if each.offer else 0 for each in lower]
+    is_enough = refusal is None or sum(held) >= refusal.shortfall
+    return next((position for position, amount in enumerate(held) if amount and is_enough), None)
 
 
 class _Choosing:
@@ -106,17 +129,19 @@ class _Choosing:
         self._held_back: dict[UUID, Waiting] = {}
         # By waitlist: the first that nothing in this workspace holds up, and why it does not ask.
         self._fronts = {ticket.waitlist: ticket for ticket in seeking}
+        self._unplaced = {ticket.job for ticket in seeking}
         self._resting: set[UUID] = set()
         self._wants_at: dict[UUID, datetime] = {}
 
     def consider(self, tickets: list[Ticket]) -> None:
+        self._unplaced |= {ticket.job for ticket in tickets if not ticket.is_stuck}
         if not (obstacles := [obstacle for ticket in tickets for obstacle in self._obstacles_to(ticket)]):
             self._admission.admitted += tickets
             self._under_way += tickets
             return
         obstacle = next(filter(None, obstacles), None)
         for ticket in tickets:
-            if ticket.waitlist not in self._held_back:
+            if ticket.waitlist not in self._held_back and not ticket.is_stuck:
                 self._claimed = (
                     dict.fromkeys(self._waitlists[ticket.waitlist].supplies, obstacle) | self._claimed
                 )
@@ -144,6 +169,8 @@ class _Choosing:
             return [self._held_back[key]]
         if waitlist.supplies <= self._claimed.keys():
             return [self._claimed[supply] for supply in sorted(waitlist.supplies)]
+        if ticket.yields_to in self._unplaced:
+            return [Waiting(behind=ticket.yields_to)]
         is_front = self._fronts.setdefault(key, ticket) is ticket
         if ticket.retry_at and ticket.retry_at > self._now and not self._is_worth_a_try(ticket):
             self._resting |= {key} if is_front else set()
@@ -168,7 +195,7 @@ class _Choosing:
         waiting = Waiting(
             behind=ticket.job, tried=list(ticket.tried), limit=refusal and refusal.reason, next_try_at=until
         )
-        if refusal and refusal.kind is not OverQuota.WORKSPACE:
+        if refusal and refusal.kind is OverQuota.USER:
             self._held_back[ticket.waitlist] = waiting
         return waiting
 

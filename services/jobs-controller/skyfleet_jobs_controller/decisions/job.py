@@ -154,6 +154,7 @@ class _Deciding:
                     num_nodes=self.rules.tasks[index].num_nodes,
                     size=self.rules.tasks[index].num_nodes * (self.rules.tasks[index].gpus_per_node or 1),
                     queued_at=self.now,
+                    yields_to=task.preempted_by,
                     in_group=self.rules.is_group,
                 )
             self._is_past(task.waiting_since, self.rules.tasks[index].max_wait)
@@ -265,7 +266,7 @@ class _Deciding:
 
     def _try_again(self, attempt: AttemptState, verdict: Verdict) -> None:
         task = self.tasks[attempt.task]
-        task.reason = verdict.reason
+        task.reason, task.preempted_by = verdict.reason, attempt.preempted_by
         task.recoveries += bool(attempt.started_at)
         task.restarts_on_errors += verdict.uses_a_restart
         task.lost_from = attempt.offer if verdict.cause is Cause.LOST else task.lost_from

@@ -14,7 +14,7 @@ from skyfleet.platform.workflow import Work
 from skyfleet.schemas import policy
 from skyfleet.schemas.bodies import SHAPES, stored_form, tasks_in, with_secrets
 from skyfleet.schemas.policy import HIDDEN_SECRET, AdminPolicyRequestName
-from skyfleet.schemas.requests import PinnedTask, RequestKind, TaskRequest, WholeTask
+from skyfleet.schemas.requests import JobTask, PinnedTask, RequestKind, TaskRequest, WholeTask
 from skyfleet.schemas.storage import BucketMount
 from skyfleet.store.tables import User
 from skyfleet.task.document import Document, parse_documents
@@ -24,6 +24,7 @@ from skyfleet.task.storage import as_bucket
 from skyfleet_provisioner.policy import asking
 
 _NOT_SHOWN = ("db", "api_server")
+_OF_A_JOB = ("max_duration", "max_wait", "event_callback")
 
 
 def apply_policy(work: Work) -> None:
@@ -93,8 +94,9 @@ def _shown(request: TaskRequest) -> dict[str, Any]:
     buckets = {mount["path"]: mount["storage"] for mount in plain.get("buckets", [])}
     hidden = dict.fromkeys(request.task.secrets, HIDDEN_SECRET)
     more = {"secrets": hidden, "volumes": plain.get("volumes"), "file_mounts": buckets}
+    more["config"] = plain.get("hooks") and {"hooks": plain["hooks"]}
     task: dict[str, Any] = plain["task"] | {key: value for key, value in more.items() if value}
-    return task
+    return task | {key: plain[key] for key in (*_OF_A_JOB, "api_server_access") if key in plain}
 
 
 def _take_over(request: TaskRequest, task: Task) -> None:
@@ -105,7 +107,12 @@ def _take_over(request: TaskRequest, task: Task) -> None:
         request.task.secrets[name] = given.get(name, value) if value == SecretStr(HIDDEN_SECRET) else value
     if isinstance(request, PinnedTask):
         request.volumes = task.volumes
+    if isinstance(request, JobTask):
+        for key in _OF_A_JOB:
+            setattr(request, key, getattr(task, key))
+        request.api_server_access = task.api_server_access and (request.api_server_access or None)
     if isinstance(request, WholeTask):
+        request.hooks = task.config.hooks if task.config else []
         contents = {mount.path: mount.contents for mount in request.buckets}
         request.buckets = [
             BucketMount(path=path, storage=as_bucket(source), contents=contents.get(path, []))

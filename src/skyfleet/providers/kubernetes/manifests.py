@@ -70,8 +70,10 @@ def pod(
     ):
         merged = merge_pods(merged, layer)
     merged["metadata"].pop("namespace", None)
-    if "serviceAccountName" not in merged["spec"]:
-        merged["spec"].setdefault("automountServiceAccountToken", False)
+    if not merged["spec"].get("serviceAccountName"):
+        merged["spec"]["automountServiceAccountToken"] = bool(
+            merged["spec"].get("automountServiceAccountToken")
+        )
     if kinds:
         _confine(merged["spec"], kinds)
     return merged
