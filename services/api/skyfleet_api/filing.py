@@ -65,9 +65,6 @@ class Filing:
                     any_owner=body.any_owner
                     if isinstance(body, TaskRequest)
                     else self._caller.role is Role.ADMIN,
-                    notes={"shows_orphans": True}
-                    if self._caller.is_server_admin and kind is RequestKind.REFRESH
-                    else {},
                     traceparent=telemetry.current_traceparent(),
                 )
                 command = session.get(Command, filed) if filed else None

@@ -36,13 +36,14 @@ class IdentityProvider:
 
     def login_page(self, state: str, nonce: str, challenge: str) -> str:
         asked = {
-            **{
-                "response_type": "code",
-                "scope": self._settings.oidc_scopes,
-                "redirect_uri": self._redirect_uri,
-            },
-            **{"client_id": self._settings.oidc_client_id, "state": state, "nonce": nonce},
-            **{"code_challenge": challenge, "code_challenge_method": "S256"},
+            "response_type": "code",
+            "scope": self._settings.oidc_scopes,
+            "redirect_uri": self._redirect_uri,
+            "client_id": self._settings.oidc_client_id,
+            "state": state,
+            "nonce": nonce,
+            "code_challenge": challenge,
+            "code_challenge_method": "S256",
         }
         return str(httpx.URL(self._about["authorization_endpoint"]).copy_merge_params(asked))
 

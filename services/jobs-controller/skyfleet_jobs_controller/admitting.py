@@ -12,7 +12,7 @@ from skyfleet.lifecycle.managed import Phase
 from skyfleet.platform.config import config_in
 from skyfleet.platform.runtime import Runtime
 from skyfleet.store import wakes
-from skyfleet.store.database import now
+from skyfleet.store.database import now, take_turn
 from skyfleet.store.managed import in_phase, locked
 from skyfleet.store.tables import ManagedAttempt, ManagedJob, Waitlist
 from skyfleet_jobs_controller import preempting, rivals, sightings
@@ -52,7 +52,7 @@ _NEXT_WITH_HELD_JOBS = (
 def admit(runtime: Runtime, workspace_id: UUID) -> None:
     ours = {"workspace_id": workspace_id}
     with runtime.transaction() as session:
-        session.execute(select(func.pg_advisory_xact_lock(func.hashtextextended(f"admit {workspace_id}", 0))))
+        take_turn(session, f"admit {workspace_id}")
         if not wakes.take(session, workspace_id):
             return
         moment = now(session)

@@ -34,7 +34,7 @@ class Meter:
     def suppose(self, offer: Offer, nodes: int) -> None:
         """Later choices are judged as if these were held too."""
         for allowance in self._allowances:
-            allowance.used.add(offer.accelerators, nodes, offer.price * nodes)
+            allowance.used.add_offer(offer, nodes)
 
     def take(self, session: Session, offer: Offer, nodes: int) -> Refusal | None:
         """With no refusal, the room is this transaction's until it commits."""

@@ -68,8 +68,6 @@ def refresh(work: Work) -> Outcome:
         result.failures += [
             RefreshFailure(name=c.name, error=failures[c.id]) for c in live if c.id in failures
         ]
-    if not command.notes.get("shows_orphans"):  # on a shared account they may be anyone's
-        result.orphans = []
     result.failures += _probe_all(
         runtime, [cluster for cluster in live if cluster.status is ClusterStatus.UP]
     )

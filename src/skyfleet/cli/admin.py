@@ -13,6 +13,7 @@ from skyfleet.errors import SkyfleetError, TransientError
 from skyfleet.platform import resealing
 from skyfleet.platform.bootstrap import bootstrap
 from skyfleet.platform.cataloguing import build_catalog
+from skyfleet.platform.enabling import account_at
 from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.settings import load_settings
 from skyfleet.schemas.identity import Role
@@ -78,18 +79,18 @@ def init(
         raise click.UsageError("The local provider needs a folder: use --local-nodes.")
     accounts: dict[str, dict[str, str]] = {cloud_name(provider): {} for provider in enable}
     if "kubernetes" in accounts:
-        accounts["kubernetes"]["in_cluster"] = "yes"
+        accounts["kubernetes"] = account_at("kubernetes", None)
     if aws_if_configured:
         accounts["aws"] = {"if_configured": "yes"}
     if kubeconfig:
         paths = [str(Path(path).expanduser().absolute()) for path in kubeconfig.split(os.pathsep) if path]
         accounts.setdefault("kubernetes", {})["kubeconfig"] = os.pathsep.join(paths)
     if ssh_config:
-        accounts["ssh"] = {"ssh_config": str(ssh_config.expanduser().absolute())}
+        accounts["ssh"] = account_at("ssh", str(ssh_config.expanduser().absolute()))
     if slurm_config:
-        accounts["slurm"] = {"config": str(slurm_config.expanduser().absolute())}
+        accounts["slurm"] = account_at("slurm", str(slurm_config.expanduser().absolute()))
     if local_nodes:
-        accounts["local"] = {"folder": str(local_nodes.resolve())}
+        accounts["local"] = account_at("local", str(local_nodes.resolve()))
     once_it_answers = tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(TransientError),
         wait=tenacity.wait_fixed(0.1),

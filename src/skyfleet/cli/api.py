@@ -117,11 +117,8 @@ def status(
     client = connect()
     named = [_find(client, request_id) for request_id in request_ids]
     requests = named or list(client.requests(not all_status, all_users, cluster, limit))
-    if output_format == "json":
-        output.print_json(requests)
-    else:
-        empty = "No requests." if all_status else "No unfinished requests."
-        output.print_table([_row(request, verbose) for request in requests], empty)
+    empty = "No requests." if all_status else "No unfinished requests."
+    output.print_items(requests, lambda request: _row(request, verbose), output_format, empty)
 
 
 @api.command()

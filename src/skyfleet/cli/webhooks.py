@@ -70,13 +70,11 @@ def _row(each: Webhook) -> dict[str, object]:
 
 def _delivery_row(each: Delivery) -> dict[str, object]:
     return {
-        **{
-            "ID": each.id,
-            "EVENT": each.event_id,
-            "TYPE": each.type,
-            "STATUS": each.status,
-            "TRIES": len(each.tries),
-        },
+        "ID": each.id,
+        "EVENT": each.event_id,
+        "TYPE": each.type,
+        "STATUS": each.status,
+        "TRIES": len(each.tries),
         "NEXT_TRY": each.next_try_at and output.timestamp(each.next_try_at),
         "LAST_ANSWER": next((last.http_status or last.error for last in each.tries[-1:]), None),
     }

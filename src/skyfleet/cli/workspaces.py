@@ -116,9 +116,10 @@ def members(output_format: str) -> None:
 def add(names: Sequence[str], is_group: bool, role: str) -> None:
     """Add members, or change their role."""
     client = connect()
+    current = client.info().workspace
     for name in names:
         client.send("PUT", "/v1/members", {"group" if is_group else "user": name, "role": role})
-        click.echo(f"{name} has the role {role} in workspace {client.info().workspace}.")
+        click.echo(f"{name} has the role {role} in workspace {current}.")
 
 
 @workspace.command()

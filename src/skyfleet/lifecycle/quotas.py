@@ -39,6 +39,9 @@ class Use:
         self.hourly_cost += hourly_cost
         return self
 
+    def add_offer(self, offer: Offer, nodes: int) -> "Use":
+        return self.add(offer.accelerators, nodes, offer.price * nodes)
+
     def of(self, measure: str) -> float:
         if measure in (_NODES, _DOLLARS):
             return self.nodes if measure == _NODES else self.hourly_cost
@@ -64,7 +67,7 @@ class Refusal:
 
 def refusal_of(offer: Offer, nodes: int, allowances: Sequence[Allowance]) -> Refusal | None:
     """The one that will last longest. A user's own comes before the workspace's."""
-    wanted = Use().add(offer.accelerators, nodes, offer.price * nodes)
+    wanted = Use().add_offer(offer, nodes)
     found = [refusal for allowance in allowances for refusal in _refusals(wanted, allowance)]
     return max(found, key=lambda refusal: refusal.kind.rank, default=None)
 

@@ -34,12 +34,12 @@ def connect(task_config: keys.Layer | None = None) -> Client:
     user, project, flags = (loaded.values.get("active_workspace") for loaded in _loaded())
     server = find_server(say)
     choices = (
-        *(
-            flags,
-            os.environ.get("SKYFLEET_WORKSPACE", "").strip(),
-            (task_config or {}).get("active_workspace"),
-        ),
-        *(project, saved.load().workspaces.get(server.key), user),
+        flags,
+        os.environ.get("SKYFLEET_WORKSPACE", "").strip(),
+        (task_config or {}).get("active_workspace"),
+        project,
+        saved.load().workspaces.get(server.key),
+        user,
     )
     _workspace.set(next(filter(None, choices), None))
     return _client(server, _workspace.get())

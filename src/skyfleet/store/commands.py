@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import Any
 from uuid import UUID, uuid4
 
-from sqlalchemy import Interval, Text, and_, bindparam, exists, func, or_, select, true, update
+from sqlalchemy import Interval, and_, bindparam, exists, func, or_, select, true, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session, aliased, lazyload
 
@@ -17,7 +17,7 @@ from skyfleet.schemas.events import Subject
 from skyfleet.schemas.requests import RequestKind, RequestStatus, Result
 from skyfleet.store import events, wakes
 from skyfleet.store.batches import update_batch
-from skyfleet.store.database import now, signals
+from skyfleet.store.database import now, signals, take_turn
 from skyfleet.store.tables import Cluster, Command, CommandMessage
 
 PROVISIONER = "provisioner"
@@ -73,7 +73,6 @@ _LOCK_BOTH = (
     .with_for_update(key_share=True, of=(Cluster, Command))
     .execution_options(populate_existing=True)
 )
-_LOCK_LANE = select(func.pg_advisory_xact_lock(func.hashtextextended(bindparam("lane", type_=Text), 0)))
 _WAKE = (
     update(Command)
     .where(Command.cluster_id == bindparam("cluster"), _unfinished, Command.status != RequestStatus.PENDING)
@@ -125,7 +124,7 @@ def file(
     command_id = uuid4()
     lane = str(command_id) if kind in _OWN_LANE else lane_of(tenancy["workspace_id"], cluster_name)
     # Held to the commit, so that a lane's order by `seq` is the order in which its rows appear.
-    session.connection().execute(_LOCK_LANE, {"lane": lane})
+    take_turn(session, lane)
     queue = _QUEUES.get(kind, PROVISIONER)
     values = {
         "id": command_id,

@@ -7,7 +7,7 @@ from typing import Any
 from uuid import UUID
 
 import psycopg
-from sqlalchemy import Engine, create_engine, event, func, make_url, select
+from sqlalchemy import Engine, Text, bindparam, create_engine, event, func, make_url, select
 from sqlalchemy.exc import InvalidatePoolError
 from sqlalchemy.orm import Session
 from sqlalchemy.pool import ConnectionPoolEntry
@@ -23,6 +23,7 @@ CONNECTIONS = 8
 TRUSTED_SECONDS = 1
 
 _CLOCK = select(func.clock_timestamp())
+_TAKE_TURN = select(func.pg_advisory_xact_lock(func.hashtextextended(bindparam("name", type_=Text), 0)))
 
 
 def connect(url: str) -> Engine:
@@ -74,3 +75,8 @@ class Signals:
 def signals(session: Session) -> Signals:
     pending: Signals = session.info.setdefault("signals", Signals())
     return pending
+
+
+def take_turn(session: Session, name: str) -> None:
+    """Waits for whoever else has the name, and holds it until the commit."""
+    session.connection().execute(_TAKE_TURN, {"name": name})

@@ -15,6 +15,8 @@ from skyfleet.store.tables import Member, Token, User, Workspace
 TOPIC = "access"
 USE_NOTED_EVERY = timedelta(minutes=5)
 
+token_is_live = or_(Token.expires_at.is_(None), Token.expires_at > func.now())
+
 _groups_hold = User.groups_expire_at > func.now()
 _named = bindparam("workspace", type_=Text)
 _is_open_to_the_token = and_(
@@ -38,7 +40,7 @@ ACCESS = (
     .outerjoin(Workspace, _is_open_to_the_token)
     .outerjoin(Member, and_(Member.workspace_id == Workspace.id, _is_theirs))
     .where(Token.sha256 == bindparam("sha256"), ~User.is_disabled)
-    .where(or_(Token.expires_at.is_(None), Token.expires_at > func.now()))
+    .where(token_is_live)
     .group_by(Token.id, User.id, Workspace.id)
     .order_by(func.min(Member.created_at).nulls_last(), Workspace.created_at)
 )

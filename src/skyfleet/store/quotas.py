@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 
 from skyfleet.lifecycle.quotas import Allowance, OverQuota, Use
 from skyfleet.schemas.quotas import EACH_USER, Quota
+from skyfleet.store import database
 from skyfleet.store.tables import Attempt, QuotaRow, RunInterval, User, Workspace
 
 WHOLE_WORKSPACE = ""
@@ -46,7 +47,7 @@ def hold(session: Session, attempt_id: UUID | None, nodes: int) -> None:
 
 def take_turn(session: Session, workspace_id: UUID) -> None:
     """Until the commit. Read the use after this, and add to it before that."""
-    session.execute(select(func.pg_advisory_xact_lock(func.hashtextextended(f"quota {workspace_id}", 0))))
+    database.take_turn(session, f"quota {workspace_id}")
 
 
 def use_in(session: Session, workspace_id: UUID, *, with_spend: bool) -> defaultdict[str, Use]:

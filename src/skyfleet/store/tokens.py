@@ -5,7 +5,7 @@ import secrets
 from typing import Any
 from uuid import UUID
 
-from sqlalchemy import ColumnElement, bindparam, delete, func, or_, update
+from sqlalchemy import ColumnElement, bindparam, delete, func, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
@@ -17,8 +17,6 @@ from skyfleet.store.tables import Token
 PREFIX = "sky_"
 # Not a name that a user can choose.
 LOGIN = "(login)"
-
-is_live = or_(Token.expires_at.is_(None), Token.expires_at > func.now())
 
 _ADD = insert(Token).on_conflict_do_nothing().returning(Token.id)
 _END_WITH_CLUSTER = delete(Token).where(Token.cluster_id == bindparam("cluster"))
@@ -41,7 +39,7 @@ def add(session: Session, token: str, owner_id: UUID, name: str, **columns: Any)
 
 def revoke(session: Session, *conditions: ColumnElement[bool]) -> int:
     signals(session).topics.add(identity.TOPIC)
-    statement = update(Token).where(is_live, *conditions).values(expires_at=func.now())
+    statement = update(Token).where(identity.token_is_live, *conditions).values(expires_at=func.now())
     return session.connection().execute(statement).rowcount
 
 

@@ -11,7 +11,7 @@ from skyfleet.schemas.common import Page
 from skyfleet.schemas.identity import SERVICE_MARK, IssuedToken, Name, NewToken, Role, Token
 from skyfleet.store import people, tables, tokens, workspaces
 from skyfleet.store.database import now
-from skyfleet.store.identity import Caller, Principal
+from skyfleet.store.identity import Caller, Principal, token_is_live
 from skyfleet.store.paging import page_of_rows
 from skyfleet.task.fields import Text
 from skyfleet_api.access import CallerDep, PrincipalDep, RuntimeDep
@@ -42,7 +42,7 @@ def list_tokens(
 ) -> Page[Token]:
     """Those that still work, newest first."""
     query = _SHOWN.where(
-        tokens.is_live, _revocable(who), true() if all_users else _row.owner_id == who.user_id
+        token_is_live, _revocable(who), true() if all_users else _row.owner_id == who.user_id
     )
     with runtime.transaction() as session:
         rows, more = page_of_rows(session, query, _row.seq, cursor, limit)
@@ -102,7 +102,7 @@ def issued(session: Session, token_id: UUID | None, token: str) -> IssuedToken:
 def _issue(
     session: Session, owner_id: UUID, wanted: NewToken, at_latest: datetime | None = None
 ) -> IssuedToken:
-    live = select(func.count()).where(_row.owner_id == owner_id, _row.cluster_id.is_(None), tokens.is_live)
+    live = select(func.count()).where(_row.owner_id == owner_id, _row.cluster_id.is_(None), token_is_live)
     if session.execute(live).scalar_one() >= MAX_LIVE_TOKENS:
         raise ConflictError(f"A user has at most {MAX_LIVE_TOKENS:,} tokens. Revoke some.")
     limits = {
@@ -121,8 +121,9 @@ def _revocable(who: Principal) -> ColumnElement[bool]:
     if who.is_server_admin:
         return true()
     own = _row.id == who.token_id if who.is_limited else _row.owner_id == who.user_id
-    is_admin = isinstance(who, Caller) and who.role is Role.ADMIN
-    return own | (_row.workspace_id == who.workspace_id) if isinstance(who, Caller) and is_admin else own
+    if isinstance(who, Caller) and who.role is Role.ADMIN:
+        return own | (_row.workspace_id == who.workspace_id)
+    return own
 
 
 def _in_short(wanted: NewToken) -> str:

@@ -108,7 +108,7 @@ def victim_among(
     def holds(offer: Offer, nodes: int) -> float:
         if refusal is None:
             return supply_of(offer) in supplies
-        return Use().add(offer.accelerators, nodes, offer.price * nodes).of(refusal.measure)
+        return Use().add_offer(offer, nodes).of(refusal.measure)
 
     held = [holds(each.offer, each.num_nodes) if each.offer else 0 for each in lower]
     is_enough = refusal is None or sum(held) >= refusal.shortfall

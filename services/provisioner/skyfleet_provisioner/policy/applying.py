@@ -1,5 +1,6 @@
 """The step that shows a request to the policy, and rewrites the request as the policy says."""
 
+import dataclasses
 from typing import Any
 
 import yaml
@@ -53,7 +54,7 @@ def apply_policy(work: Work) -> None:
 
 
 def _apply(work: Work, name: str, admins: Config, request: TaskRequest) -> None:
-    config = Config(admins.server, admins.workspace, request.config, admins.stored).merged()
+    config = dataclasses.replace(admins, client=request.config).merged()
     config = {key: value for key, value in config.items() if key not in _NOT_SHOWN}
     config["active_workspace"] = admins.workspace
     [user] = work.runtime.read(select(User.id, User.name).filter_by(id=work.command.owner_id))
