@@ -108,6 +108,10 @@ def test_local_paths_become_a_bucket_that_only_its_workspace_reaches(fleet, laun
     assert "nothing at r2://team-data/typo" in launch("file_mounts: {x: r2://team-data/typo}", expect=1).err
     assert "cannot reach r2://others" in launch("file_mounts: {x: r2://others}", expect=1).err
 
+    fleet.enrol("cody", "default", token := "c" * 40, role="user")
+    cody = fleet.cli_for(token)
+    assert (cody.json("storage", "ls"), cody.json("storage", "ls", "-u")) == ([], [listed])
+
     fleet.enrol("eve", "elsewhere", token := "e" * 40)
     eve = fleet.cli_for(token)
     assert eve.json("storage", "ls") == []

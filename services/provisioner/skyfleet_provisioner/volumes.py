@@ -86,6 +86,8 @@ def abandon_volume(work: Work) -> None:
 def inspect_volumes(work: Work) -> Outcome:
     with work.runtime.transaction() as session:
         query = select(Stored).filter_by(workspace_id=work.command.workspace_id, kind=stored.VOLUME)
+        if not work.field("all_users"):
+            query = query.filter_by(owner_id=work.command.owner_id)
         rows = session.scalars(query.order_by(Stored.name)).all()
         recorded = stored.users(session, rows)
 

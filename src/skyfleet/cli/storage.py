@@ -27,12 +27,13 @@ def storage() -> None:
 
 
 @storage.command("ls")
+@options.all_users
 @options.verbose
 @options.output
 @options.config
-def list_buckets(verbose: bool, output_format: str) -> None:
-    """List the workspace's buckets."""
-    buckets = connect().buckets()
+def list_buckets(all_users: bool, verbose: bool, output_format: str) -> None:
+    """List your buckets."""
+    buckets = connect().buckets(all_users)
     if output_format == "json":
         output.print_json(buckets)
         return
@@ -40,7 +41,7 @@ def list_buckets(verbose: bool, output_format: str) -> None:
         {"URL": each.url} | ({"PERSISTENT": "yes" if each.persistent else "no"} if verbose else {})
         for each in buckets
     ]
-    print_stored(buckets, details, verbose, "No buckets.")
+    print_stored(buckets, details, verbose or all_users, "No buckets.")
 
 
 @storage.command("delete")
@@ -50,7 +51,7 @@ def delete_buckets(names: Sequence[str], everything: bool, purge: bool, yes: boo
 
     One that Skyfleet did not create is only forgotten.
     """
-    if chosen := choose(connect().buckets(), names, everything, "bucket", yes):
+    if chosen := choose(connect().buckets(all_users=True), names, everything, "bucket", yes):
         session.do(RequestKind.STORAGE_DELETE, Deletion(names=chosen, purge=purge), run_async)
 
 

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from skyfleet.cli import options, output, session, storage
 from skyfleet.errors import InvalidError
 from skyfleet.schemas.requests import RequestKind
-from skyfleet.schemas.storage import CLOUD_OF_VOLUME, Deletion, VolumeSpec
+from skyfleet.schemas.storage import CLOUD_OF_VOLUME, Deletion, VolumeQuery, VolumeSpec
 from skyfleet.task.document import read_documents
 from skyfleet.task.explain import explain
 from skyfleet.task.problems import TaskError
@@ -42,13 +42,14 @@ def apply(file: Path | None, yes: bool, run_async: bool, **flags: Any) -> None:
 
 
 @volumes.command("ls")
+@options.all_users
 @options.verbose
 @options.accepted("--refresh", "-r", is_flag=True)
 @options.output
 @options.config
-def list_volumes(verbose: bool, output_format: str) -> None:
-    """List the workspace's volumes, and what uses each."""
-    found = session.do(RequestKind.VOLUMES_INSPECT, None).volumes
+def list_volumes(all_users: bool, verbose: bool, output_format: str) -> None:
+    """List your volumes, and what uses each."""
+    found = session.do(RequestKind.VOLUMES_INSPECT, VolumeQuery(all_users=all_users)).volumes
     if output_format == "json":
         output.print_json(found)
         return
@@ -57,14 +58,14 @@ def list_volumes(verbose: bool, output_format: str) -> None:
         | ({"AT_PROVIDER": each.handle, "ACCESS_MODE": each.spec.config.access_mode} if verbose else {})
         for each in found
     ]
-    storage.print_stored(found, details, verbose, "No volumes.")
+    storage.print_stored(found, details, verbose or all_users, "No volumes.")
 
 
 @volumes.command("delete")
 @storage.deletion
 def delete_volumes(names: Sequence[str], everything: bool, purge: bool, yes: bool, run_async: bool) -> None:
     """Delete volumes, by name or glob. One that Skyfleet did not create is only forgotten."""
-    found = session.do(RequestKind.VOLUMES_INSPECT, None).volumes
+    found = session.do(RequestKind.VOLUMES_INSPECT, VolumeQuery(all_users=True)).volumes
     if chosen := storage.choose(found, names, everything, "volume", yes):
         session.do(RequestKind.VOLUMES_DELETE, Deletion(names=chosen, purge=purge), run_async)
 

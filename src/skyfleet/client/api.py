@@ -117,8 +117,8 @@ class Client:
     def require_login_page(self) -> None:
         self._transport.call("GET", "/v1/login")
 
-    def buckets(self) -> list[Bucket]:
-        return list(self.each(Bucket, "/v1/storage"))
+    def buckets(self, all_users: bool = False) -> list[Bucket]:
+        return list(self.each(Bucket, "/v1/storage", all_users=all_users))
 
     def costs(self, by: Grouping, days: float, all_users: bool, at_most: int | None = None) -> list[Cost]:
         return list(self.each(Cost, "/v1/costs", at_most, by=by, days=str(days), all_users=all_users))

@@ -101,6 +101,10 @@ class VolumeSpec(Model):
         return self
 
 
+class VolumeQuery(Model):
+    all_users: bool = False
+
+
 class Deletion(Model):
     names: list[Text] = Field(min_length=1, max_length=1000)
     purge: bool = Field(False, description="Forget them even if they cannot be deleted.")

@@ -7,8 +7,8 @@ from skyfleet.sdk.records import StorageRecord
 from skyfleet.sdk.requests import RequestId
 
 
-def storage_ls() -> RequestId[list[StorageRecord]]:
-    return RequestId.answered([StorageRecord.of(bucket) for bucket in connect().buckets()])
+def storage_ls(all_users: bool = False) -> RequestId[list[StorageRecord]]:
+    return RequestId.answered([StorageRecord.of(bucket) for bucket in connect().buckets(all_users)])
 
 
 def storage_delete(name: str) -> RequestId[None]:

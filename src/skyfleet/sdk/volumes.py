@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from skyfleet.errors import InvalidError
 from skyfleet.schemas.requests import RequestKind
-from skyfleet.schemas.storage import Deletion, VolumeSpec
+from skyfleet.schemas.storage import Deletion, VolumeQuery, VolumeSpec
 from skyfleet.sdk.connection import connect
 from skyfleet.sdk.records import VolumeRecord
 from skyfleet.sdk.requests import RequestId
@@ -43,10 +43,10 @@ def apply(volume: Volume) -> RequestId[None]:
     return RequestId.of(client, client.submit(RequestKind.VOLUMES_APPLY, None, volume._spec), lambda _: None)
 
 
-def ls(refresh: bool = False) -> RequestId[list[VolumeRecord]]:
+def ls(refresh: bool = False, all_users: bool = False) -> RequestId[list[VolumeRecord]]:
     """The providers are always asked, so `refresh` adds nothing."""
     client = connect()
-    request = client.submit(RequestKind.VOLUMES_INSPECT, None)
+    request = client.submit(RequestKind.VOLUMES_INSPECT, None, VolumeQuery(all_users=all_users))
     return RequestId.of(client, request, lambda result: [VolumeRecord.of(each) for each in result.volumes])
 
 

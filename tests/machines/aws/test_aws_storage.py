@@ -192,6 +192,10 @@ def test_an_ebs_volume_pins_its_task_has_one_writer_and_outlives_its_cluster(fle
     assert len(aws.made("RunInstances")) == len(aws.made("CreateVolume")) == 1
     assert f"in use by cluster {name}" in fleet.cli("volumes", "delete", "-y", "scratch", expect=1).err
     assert f"cluster {name}" in fleet.cli("volumes", "ls").out
+    fleet.enrol("cody", "default", token := "c" * 40, role="user")
+    cody = fleet.cli_for(token)
+    assert cody.json("volumes", "ls") == []
+    assert f"cluster {name}" in cody("volumes", "ls", "-u").out
     aws.allowed -= {"ec2:DescribeVolumes"}
     assert "unknown" in fleet.cli("volume", "ls").out
     aws.reset()

@@ -25,7 +25,7 @@ from skyfleet.schemas.requests import (
     RequestKind,
     StartRequest,
 )
-from skyfleet.schemas.storage import Deletion, VolumeSpec
+from skyfleet.schemas.storage import Deletion, VolumeQuery, VolumeSpec
 from skyfleet.task.fields import ClusterName, Model
 from skyfleet_api.filing import Filing
 
@@ -192,9 +192,9 @@ def apply_volume(filing: FilingDep, body: VolumeSpec) -> Request:
 
 
 @router.post("/volumes/inspect", status_code=202)
-def inspect_volumes(filing: FilingDep) -> Request:
+def inspect_volumes(filing: FilingDep, body: VolumeQuery | None = None) -> Request:
     """Lists the workspace's volumes, and asks their providers who has each."""
-    return filing.file(RequestKind.VOLUMES_INSPECT, None, Model())
+    return filing.file(RequestKind.VOLUMES_INSPECT, None, body or VolumeQuery())
 
 
 @router.post("/volumes/delete", status_code=202)
