@@ -1,9 +1,12 @@
 """The event stream and webhooks, whose signatures the standard's own library checks."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
 
+import pytest
 from httpx_sse import connect_sse
 from standardwebhooks import Webhook
 
@@ -87,6 +90,8 @@ def test_a_name_that_resolves_to_an_internal_address_is_not_called_until_the_adm
 
 
 def test_the_example_platform_submits_with_curl_and_hears_of_the_end(fleet, team):
+    if not shutil.which("curl"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs curl")
     team.configure(tenants=LOOPBACK)
     folder, port = REPOSITORY / "examples/platform", free_port()
     secret = team.admin.cli(
