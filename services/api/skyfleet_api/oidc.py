@@ -95,7 +95,7 @@ class IdentityProvider:
             )
         except (jwt.PyJWTError, StopIteration, TypeError) as error:
             raise ForbiddenError(
-                f"The identity provider's token is not valid: {error or 'unknown key'}."
+                f"The identity provider's token is not valid: {str(error) or 'unknown key'}."
             ) from None
         if claims.get("nonce") != nonce:
             raise ForbiddenError("The identity provider's token is for another login.")
