@@ -62,6 +62,7 @@ class JobQueue:
             log.info("job_submitted", job=spec.id, request_id=spec.command_id)
         elif known_command not in (spec.command_id, ""):
             raise JobIdTakenError(f"this cluster already has another job {spec.id}")
+        self.recall([spec.id])
 
     def cancel(self, job_id: int) -> None:
         if self._state.command_of(job_id) is None:
@@ -84,6 +85,13 @@ class JobQueue:
                 self._state.acknowledge(job_id)
                 del self.jobs[job_id]
         self._changes.announce()
+
+    def recall(self, job_ids: Iterable[int]) -> None:
+        """Tells their ends and logs again."""
+        for job_id in job_ids:
+            if job_id not in self.jobs and (job := self._state.acknowledged_job(job_id)):
+                self.jobs[job_id] = job
+                self._changes.announce()
 
     def _add(self, job: Job) -> None:
         self._state.add(job)

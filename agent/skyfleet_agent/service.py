@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import signal
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable
@@ -102,7 +103,9 @@ class AgentService(AgentServicer):
             await context.abort(grpc.StatusCode.ABORTED, "this line has a newer owner")
         self._peers.update(request.membership)
         watch = Watch(request, self._layout, self._queue, self._peers)
-        async for event in watch.events(self._changes, self._report):
+        self._queue.recall(request.unsettled)
+        report = functools.partial(self._report, self._state.last_job_id())
+        async for event in watch.events(self._changes, report):
             yield event
 
     async def Submit(self, request: pb.JobSpec, context: Context) -> pb.Empty:
@@ -269,7 +272,7 @@ class AgentService(AgentServicer):
             log.warning("stale_epoch_refused", epoch=headers[EPOCH_HEADER])
             await context.abort(grpc.StatusCode.ABORTED, "a later holder of this cluster has called since")
 
-    def _report(self) -> pb.Report:
+    def _report(self, last_job_id: int = 0) -> pb.Report:
         return pb.Report(
             protocol_version=PROTOCOL_VERSION,
             silent_nodes=self._peers.silent,
@@ -277,6 +280,7 @@ class AgentService(AgentServicer):
             autostop_due=self._idleness.is_due,
             build=self._build,
             renewal_round=self._buckets.renewal_round,
+            last_job_id=last_job_id,
         )
 
     def _peers_changed(self) -> None:

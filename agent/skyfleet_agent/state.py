@@ -79,6 +79,15 @@ class State:
         rows = self._database.execute("SELECT spec, state FROM jobs WHERE NOT acknowledged ORDER BY id")
         return [Job(JobSpec.FromString(spec), JobState.FromString(state)) for spec, state in rows]
 
+    def acknowledged_job(self, job_id: int) -> Job | None:
+        row = self._database.execute(
+            "SELECT state FROM jobs WHERE id = ? AND acknowledged", (job_id,)
+        ).fetchone()
+        return Job(JobSpec(id=job_id), JobState.FromString(row[0])) if row else None
+
+    def last_job_id(self) -> int:
+        return int(self._database.execute("SELECT max(id) FROM jobs").fetchone()[0] or 0)
+
     def add(self, job: Job) -> None:
         self.save(job)
         if self._unwritten.pop((_SAVE, job.spec.id), None):

@@ -212,6 +212,7 @@ class Report(_message.Message):
     AUTOSTOP_DUE_FIELD_NUMBER: _builtins.int
     BUILD_FIELD_NUMBER: _builtins.int
     RENEWAL_ROUND_FIELD_NUMBER: _builtins.int
+    LAST_JOB_ID_FIELD_NUMBER: _builtins.int
     protocol_version: _builtins.int
     idle_since: _builtins.float
     """Unix time; absent while there is work."""
@@ -220,6 +221,8 @@ class Report(_message.Message):
     """What the file `build` in the state folder said when this agent started."""
     renewal_round: _builtins.int
     """Above 0 while a bucket's token is due for renewal, and growing for as long as none comes."""
+    last_job_id: _builtins.int
+    """As of the start of this watch. After a restore, it may be higher than the server knows."""
     @_builtins.property
     def silent_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     def __init__(
@@ -231,10 +234,11 @@ class Report(_message.Message):
         autostop_due: _builtins.bool = ...,
         build: _builtins.str = ...,
         renewal_round: _builtins.int = ...,
+        last_job_id: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_idle_since", b"_idle_since", "idle_since", b"idle_since"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_idle_since", b"_idle_since", "autostop_due", b"autostop_due", "build", b"build", "idle_since", b"idle_since", "protocol_version", b"protocol_version", "renewal_round", b"renewal_round", "silent_nodes", b"silent_nodes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_idle_since", b"_idle_since", "autostop_due", b"autostop_due", "build", b"build", "idle_since", b"idle_since", "last_job_id", b"last_job_id", "protocol_version", b"protocol_version", "renewal_round", b"renewal_round", "silent_nodes", b"silent_nodes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__idle_since: _TypeAlias = _typing.Literal["idle_since"]  # noqa: Y015
     _WhichOneofArgType__idle_since: _TypeAlias = _typing.Literal["_idle_since", b"_idle_since"]  # noqa: Y015
@@ -871,6 +875,7 @@ class WatchRequest(_message.Message):
     LINE_EPOCH_FIELD_NUMBER: _builtins.int
     MEMBERSHIP_FIELD_NUMBER: _builtins.int
     RESUME_FIELD_NUMBER: _builtins.int
+    UNSETTLED_FIELD_NUMBER: _builtins.int
     line_epoch: _builtins.int
     """Grows with each new owner of the line; an earlier owner is refused."""
     @_builtins.property
@@ -879,16 +884,21 @@ class WatchRequest(_message.Message):
     def resume(self) -> _containers.RepeatedCompositeFieldContainer[Global___LogPosition]:
         """Streams not listed start from their first byte."""
 
+    @_builtins.property
+    def unsettled(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Jobs whose end the server has no record of. After a restore, it may have acknowledged some already."""
+
     def __init__(
         self,
         *,
         line_epoch: _builtins.int = ...,
         membership: Global___Membership | None = ...,
         resume: _abc.Iterable[Global___LogPosition] | None = ...,
+        unsettled: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["membership", b"membership"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["line_epoch", b"line_epoch", "membership", b"membership", "resume", b"resume"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["line_epoch", b"line_epoch", "membership", b"membership", "resume", b"resume", "unsettled", b"unsettled"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

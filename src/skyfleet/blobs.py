@@ -4,16 +4,27 @@ import contextlib
 import os
 import shutil
 import tempfile
+from collections.abc import Iterable, Iterator
+from datetime import datetime
 from pathlib import Path
 from typing import IO, Protocol
 from uuid import UUID
 
 
 class BlobStore(Protocol):
+    def prepare(self) -> None:
+        """Makes the folder or the bucket if need be."""
+
     def put(self, key: str, content: IO[bytes]) -> None:
         """Durable on return, and never seen in part."""
 
-    def open(self, key: str) -> IO[bytes]: ...
+    def open(self, key: str) -> IO[bytes]:
+        """Raises FileNotFoundError."""
+
+    def written_before(self, prefix: str, moment: datetime) -> Iterator[str]:
+        """The keys under a prefix that ends in a slash."""
+
+    def delete(self, keys: Iterable[str]) -> None: ...
 
     def delete_under(self, prefix: str) -> None: ...
 
@@ -35,6 +46,9 @@ class FolderBlobStore:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
+    def prepare(self) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+
     def put(self, key: str, content: IO[bytes]) -> None:
         path = self._folder / key
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -55,6 +69,16 @@ class FolderBlobStore:
 
     def open(self, key: str) -> IO[bytes]:
         return (self._folder / key).open("rb")
+
+    def written_before(self, prefix: str, moment: datetime) -> Iterator[str]:
+        for path in (self._folder / prefix).rglob("*"):
+            with contextlib.suppress(FileNotFoundError):
+                if path.is_file() and path.stat().st_mtime < moment.timestamp():
+                    yield str(path.relative_to(self._folder))
+
+    def delete(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            (self._folder / key).unlink(missing_ok=True)
 
     def delete_under(self, prefix: str) -> None:
         with contextlib.suppress(FileNotFoundError):

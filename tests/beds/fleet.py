@@ -59,6 +59,7 @@ class Fleet:
             "api_port": free_port(),
             "survey_seconds": 0.5,
             "retry_until_up_seconds": 0.5,
+            "housekeeping_seconds": 1e6,
             "requests_per_second": 10_000,
             **settings,
         }

@@ -1,13 +1,9 @@
 import asyncio
 import contextlib
 import functools
-import gc
-import socket
-import warnings
 from collections.abc import AsyncIterator
 from typing import Any
 
-import uvicorn
 from fastapi import APIRouter, Depends, FastAPI
 from sqlalchemy import select
 
@@ -17,7 +13,7 @@ from skyfleet.platform.wakeups import Wakeups
 from skyfleet.schemas.common import WORKSPACE_HEADER
 from skyfleet.schemas.identity import ServerInfo
 from skyfleet.store.identity import Caller
-from skyfleet_api import problems, rules
+from skyfleet_api import problems, rules, serving
 from skyfleet_api.access import HEALTH_PATH, Admit, PrincipalDep, RuntimeDep
 from skyfleet_api.body_limit import LimitBodies
 from skyfleet_api.line_owners import LineOwners
@@ -27,6 +23,7 @@ from skyfleet_api.routes import (
     clusters,
     commands,
     costs,
+    diagnosis,
     events,
     jobs,
     login,
@@ -43,8 +40,6 @@ from skyfleet_api.routes import (
     webhooks,
     workspaces,
 )
-
-MAX_TUNNEL_MESSAGE_BYTES = 2**20
 
 
 def create_app(runtime: Runtime) -> FastAPI:
@@ -71,6 +66,7 @@ def create_app(runtime: Runtime) -> FastAPI:
         telemetry={"logs": False, "metrics": False, "operation_spans": False},
     )
     app.state.runtime = runtime
+    app.state.streams = streams
     app.state.wakeups = Wakeups(runtime.settings)
     app.state.line_owners = LineOwners(runtime)
     app.add_middleware(LimitBodies)
@@ -83,7 +79,7 @@ def create_app(runtime: Runtime) -> FastAPI:
     v1.include_router(login.open_router)
     for module in (
         *(audit, clusters, commands, costs, events, jobs, login, managed, market, quotas, requests, secrets),
-        *(storage, tokens, uploads, users, webhooks, workspaces),
+        *(diagnosis, storage, tokens, uploads, users, webhooks, workspaces),
     ):
         v1.include_router(module.router)
     app.include_router(v1)
@@ -130,26 +126,4 @@ async def get_info(who: PrincipalDep) -> ServerInfo:
 
 def serve() -> None:
     runtime = Runtime.for_service("api")
-    settings = runtime.settings
-    config = uvicorn.Config(
-        create_app(runtime),
-        host=settings.api_host,
-        port=settings.api_port,
-        ssl_certfile=settings.tls_certificate_file,
-        ssl_keyfile=settings.tls_key_file,
-        forwarded_allow_ips=settings.trusted_proxies,
-        log_config=None,
-        access_log=False,
-        ws="websockets-sansio",
-        ws_max_size=MAX_TUNNEL_MESSAGE_BYTES,
-        ws_per_message_deflate=False,
-        # Pings keep proxies from closing a quiet tunnel. A full one cannot answer them, and is not dead.
-        ws_ping_timeout=None,
-        # Streams never end by themselves, and their clients resume.
-        timeout_graceful_shutdown=1,
-    )
-    # Pydantic says this of FastAPI's own body field when a model is built on first use, as ours are.
-    warnings.filterwarnings("ignore", "The 'alias' attribute")
-    gc.freeze()
-    inherited = None if settings.api_socket_fd is None else [socket.socket(fileno=settings.api_socket_fd)]
-    uvicorn.Server(config).run(inherited)
+    serving.run(runtime, create_app(runtime))

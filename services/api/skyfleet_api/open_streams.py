@@ -1,4 +1,4 @@
-"""Ends the event streams and tunnels of a caller whose rights have changed since they opened them."""
+"""Ends the event streams and tunnels of a caller whose rights have changed, and all of them at shutdown."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ from skyfleet.store.identity import Principal
 from skyfleet_api import sse
 
 RECHECK_SECONDS = 5
-POLICY_VIOLATION = 1008
+POLICY_VIOLATION, SERVICE_RESTART = 1008, 1012
 
 Identify = Callable[[], Principal | None]
 
@@ -26,10 +26,20 @@ class _Holder:
     identify: Identify
     deadlines: set[asyncio.Timeout] = field(default_factory=set)
 
+    def end_streams(self) -> None:
+        for deadline in [each for each in self.deadlines if each.when() is None]:
+            deadline.reschedule(0)
+
 
 class OpenStreams:
     def __init__(self) -> None:
         self._holders: dict[Principal, _Holder] = {}
+        self._is_closed = False
+
+    def close(self) -> None:
+        self._is_closed = True
+        for holder in self._holders.values():
+            holder.end_streams()
 
     async def serve(
         self, app: ASGIApp, who: Principal, identify: Identify, scope: Scope, receive: Receive, send: Send
@@ -42,6 +52,8 @@ class OpenStreams:
                 is_stream = True
                 self._holders.setdefault(who, _Holder(identify)).deadlines.add(deadline)
             await send(message)
+            if is_stream and self._is_closed:
+                self.close()
 
         try:
             async with deadline:
@@ -50,7 +62,7 @@ class OpenStreams:
             if not deadline.expired():
                 raise
             with contextlib.suppress(OSError, RuntimeError):  # it has just ended by itself
-                await send(_ending(scope))
+                await send(_ending(scope, self._is_closed))
         finally:
             if is_stream:
                 self._holders[who].deadlines.discard(deadline)
@@ -64,8 +76,7 @@ class OpenStreams:
                 try:
                     for who, holder in list(self._holders.items()):
                         if await asyncio.to_thread(holder.identify) != who:
-                            for deadline in [each for each in holder.deadlines if each.when() is None]:
-                                deadline.reschedule(0)
+                            holder.end_streams()
                 except Exception as error:
                     log.warning("streams_not_rechecked", error=repr(error))
 
@@ -76,7 +87,9 @@ def _opens_a_stream(message: Message) -> bool:
     return bool(dict(message["headers"]).get(b"content-type", b"").startswith(sse.MEDIA_TYPE.encode()))
 
 
-def _ending(scope: Scope) -> Message:
+def _ending(scope: Scope, is_shutdown: bool) -> Message:
     if scope["type"] == "http":
         return {"type": "http.response.body"}
+    if is_shutdown:
+        return {"type": "websocket.close", "code": SERVICE_RESTART, "reason": "the server is restarting"}
     return {"type": "websocket.close", "code": POLICY_VIOLATION, "reason": "your access has changed"}

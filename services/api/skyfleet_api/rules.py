@@ -28,7 +28,7 @@ _OPERATIONS = {
     Rule(needs_token=False): "health begin_login finish_login redeem_login",
     Rule(): """openapi get_info log_out list_workspaces list_tokens create_token revoke_token""",
     Rule(needs_server_admin=True): """create_workspace delete_workspace list_users create_user change_user
-        create_users_token set_global_secret delete_global_secret list_all_audit_entries""",
+        create_users_token set_global_secret delete_global_secret list_all_audit_entries get_diagnosis""",
     Rule(
         Role.VIEWER
     ): """get_workspace list_members list_clusters get_cluster list_cluster_events list_hook_logs

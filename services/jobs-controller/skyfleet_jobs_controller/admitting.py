@@ -52,7 +52,7 @@ _NEXT_WITH_HELD_JOBS = (
 def admit(runtime: Runtime, workspace_id: UUID) -> None:
     ours = {"workspace_id": workspace_id}
     with runtime.transaction() as session:
-        take_turn(session, f"admit {workspace_id}")
+        take_turn(session, "admit", workspace_id)
         if not wakes.take(session, workspace_id):
             return
         moment = now(session)

@@ -8,6 +8,7 @@ from uuid import UUID
 from sqlalchemy import bindparam, func, update
 from sqlalchemy.orm import Session
 
+from skyfleet import instruments
 from skyfleet.lifecycle.managed import Phase
 from skyfleet.platform.runtime import Runtime
 from skyfleet.schemas.events import Subject
@@ -118,6 +119,9 @@ class Step:
             about = {"job_id": job.number, "name": job.name, "reason": decision.reason}
             events.add(self._session, job.tenancy, Subject.JOB, decision.status, **about)
         job.tasks, job.status, job.reason = tasks, decision.status, decision.reason
+        for ended in decision.ended:
+            if tasks[ended.task].recoveries > before[ended.task].recoveries:
+                instruments.RECOVERIES.labels(ended.cause).inc()
         job.recoveries, job.cost = sum(t.recoveries for t in tasks), sum(t.cost for t in tasks)
         job.infra = next((task.offer.infra for task in reversed(tasks) if task.offer), None)
         callbacks.file_for_changes(self._session, job, self._plan, before, rows)

@@ -8,7 +8,15 @@ from skyfleet.schemas.requests import RequestKind
 from skyfleet.store import wakes
 from skyfleet.store.commands import PROVISIONER
 from skyfleet.store.wakes import JOBS_CONTROLLER
-from skyfleet_jobs_controller import admitting, advancing, callbacks, intake, requests, retention
+from skyfleet_jobs_controller import (
+    admitting,
+    advancing,
+    callbacks,
+    housekeeping,
+    intake,
+    requests,
+    retention,
+)
 from skyfleet_jobs_controller.webhooks import courier
 
 WORKFLOWS = {
@@ -35,7 +43,9 @@ def serve() -> None:
     def admit(workspace_id: str) -> None:
         admitting.admit(runtime, UUID(workspace_id))
 
-    chores.start(runtime, _publish_wakes, _expire, courier.run_forever)
+    chores.start(
+        runtime, _publish_wakes, _expire, courier.run_forever, chores.now_and_then(housekeeping.keep_house)
+    )
     run_worker(runtime, JOBS_CONTROLLER, WORKFLOWS)
 
 

@@ -1,6 +1,7 @@
 """Finding the cluster that a command's name means, now that it is the command's turn."""
 
 from skyfleet.errors import ConflictError, ForbiddenError
+from skyfleet.instruments import provider_call
 from skyfleet.nodes.agent_client import AgentClient
 from skyfleet.platform.accounts import provider_of_attempt
 from skyfleet.platform.workflow import Transaction, Work
@@ -57,7 +58,9 @@ def existing_cluster(transaction: Transaction) -> Cluster:
 
 
 def observe_nodes(work: Work) -> None:
-    nodes = provider(work).observe(work.cluster.attempt_id)
+    asked = provider(work)
+    with provider_call(asked.display_name, "list"):
+        nodes = asked.observe(work.cluster.attempt_id)
     with work.transaction() as transaction:
         clusters.record_nodes(transaction.session, transaction.cluster, nodes)
         clusters.restate(transaction.session, transaction.cluster)

@@ -9,9 +9,11 @@ from typing import IO
 
 from skyfleet.blobs import upload_key
 from skyfleet.bundle.base import tar_entry
+from skyfleet.errors import NotFoundError
 from skyfleet.platform.workflow import Again, Outcome, Work
 from skyfleet.providers.protocol import Lending
 from skyfleet.schemas.requests import ExecRequest, LaunchRequest
+from skyfleet.store import uploads
 from skyfleet_proto import agent_pb2 as pb
 from skyfleet_proto.conventions import CHUNK_BYTES
 from skyfleet_provisioner import binding, secrets
@@ -33,11 +35,22 @@ def send_files(work: Work) -> Outcome:
     work.say("Copying files to the cluster.")
     deadline = time.monotonic() + SENDING_SECONDS
     for digest in missing:
-        with work.runtime.blobs.open(upload_key(work.command.workspace_id, digest)) as archive:
+        with open_upload(work, digest) as archive:
             agent.put_archive(chunks(digest, archive))
         if time.monotonic() > deadline:
             break
     return Again(0)
+
+
+def open_upload(work: Work, digest: str) -> IO[bytes]:
+    try:
+        return work.runtime.blobs.open(upload_key(work.command.workspace_id, digest))
+    except FileNotFoundError:  # as when the database was restored to before its collection
+        with work.transaction() as transaction:
+            uploads.forget(transaction.session, work.command.workspace_id, digest)
+        raise NotFoundError(
+            "The server no longer has this task's files. Run the command again, and they will be sent."
+        ) from None
 
 
 def lend_credentials(work: Work) -> None:

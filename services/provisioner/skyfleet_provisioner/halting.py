@@ -6,6 +6,7 @@ A `begin_` step notes an `ending`, which is "stop" or an EndCause, and the steps
 import contextlib
 
 from skyfleet.errors import ConflictError, SkyfleetError
+from skyfleet.instruments import provider_call
 from skyfleet.lifecycle.reports import NodeState, as_text
 from skyfleet.lifecycle.status import Activity
 from skyfleet.platform.workflow import Again, Done, Outcome, Transaction, Work
@@ -103,11 +104,12 @@ def halt_nodes(work: Work) -> Outcome:
     if attempt_id := work.cluster.attempt_id:
         try:
             provider = binding.provider(work)
-            if ending == STOP:
-                binding.stoppable_provider(work).stop(attempt_id)
-            else:
-                provider.terminate(attempt_id)
-            nodes = provider.observe(attempt_id)
+            with provider_call(provider.display_name, "stop" if ending == STOP else "terminate"):
+                if ending == STOP:
+                    binding.stoppable_provider(work).stop(attempt_id)
+                else:
+                    provider.terminate(attempt_id)
+                nodes = provider.observe(attempt_id)
         except SkyfleetError as error:
             if not work.field("purge"):
                 with work.transaction() as transaction:

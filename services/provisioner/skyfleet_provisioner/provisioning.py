@@ -7,6 +7,7 @@ from uuid import UUID
 from sqlalchemy import bindparam, func, select
 
 from skyfleet.errors import ClusterNotUpError, ConflictError, ResourcesUnavailableError, TransientError
+from skyfleet.instruments import provider_call
 from skyfleet.lifecycle.reports import NodeState
 from skyfleet.lifecycle.status import Activity, Status, derive_status, details
 from skyfleet.nodes.channels import agent_config
@@ -71,7 +72,9 @@ def _launch_nodes(work: Work) -> Outcome:
         return BackTo(placing.place)
     order = _order(work)
     try:
-        nodes = binding.provider(work).launch(order)
+        provider = binding.provider(work)
+        with provider_call(provider.display_name, "launch"):
+            nodes = provider.launch(order)
     except OutOfCapacityError as error:
         return placing.move_on(work, order.offer, error)
     except DeniedHereError as error:
@@ -155,7 +158,8 @@ def _start_stopped_nodes(work: Work) -> Outcome:
         transaction.say(f"Starting cluster {cluster.name}.")
     try:
         if cluster.attempt_id:
-            binding.stoppable_provider(work).start(cluster.attempt_id)
+            with provider_call(binding.provider(work).display_name, "start"):
+                binding.stoppable_provider(work).start(cluster.attempt_id)
     except OutOfCapacityError as error:
         if not work.field("retry_until_up"):
             raise ResourcesUnavailableError(

@@ -23,6 +23,9 @@ from skyfleet.store.scopes import Scope
 from skyfleet.store.tables import Attempt, Cluster, Command, Job, LogSegment
 from skyfleet_proto import agent_pb2 as pb
 
+# A tenant controls what their agent reports, and the column must not overflow.
+HIGHEST_BELIEVED_JOB_ID = 2**30
+
 _ATTEMPT = (
     select(Attempt.account_id, Attempt.scope, Cluster.sealed_trust)
     .join_from(Attempt, Cluster, Cluster.id == Attempt.cluster_id)
@@ -79,7 +82,12 @@ class Ledger:
                 scope=Scope(attempt.account_id, attempt.scope),
                 head=head,
                 workers=[node for node in cluster.nodes if node.index and node.state is NodeState.RUNNING],
-                watch=pb.WatchRequest(line_epoch=self.epoch, membership=_membership(cluster), resume=resume),
+                watch=pb.WatchRequest(
+                    line_epoch=self.epoch,
+                    membership=_membership(cluster),
+                    resume=resume,
+                    unsettled=[job.number for job in unsettled],
+                ),
                 jobs_to_cancel=[
                     job.number for job in unsettled if job.cancel_requested or job.status.is_final
                 ],
@@ -91,10 +99,11 @@ class Ledger:
             return JobKey(job.id, {"workspace_id": job.workspace_id, "owner_id": job.owner_id}, job.settled)
         return None
 
-    def record_report(self, report: AgentReport, autostop_due: bool = False) -> bool:
+    def record_report(self, report: AgentReport, autostop_due: bool = False, last_job_id: int = 0) -> bool:
         """True if a command is changing the cluster, and so is asking its provider already."""
         with self._fenced() as (session, cluster):
             before, cluster.agent = cluster.agent, report
+            cluster.last_job_id = max(cluster.last_job_id, min(last_job_id, HIGHEST_BELIEVED_JOB_ID))
             clusters.restate(session, cluster)
             lane = commands.lane_of(cluster.workspace_id, cluster.name)
             if autostop_due and not commands.unfinished_in(session, lane, [RequestKind.IDLE]):
@@ -153,10 +162,10 @@ class Ledger:
                 clusters.add_event(session, cluster, f"job {job.number} was killed for want of memory")
             commands.wake_for_cluster(session, cluster.id)
             traceparent = session.scalar(select(Command.traceparent).filter_by(id=job.command_id))
-        # A node may have no route to a collector, so the job's span is sent from here.
-        started = int((state.started_at or state.ended_at) * 1e9)
-        with telemetry.continue_trace("job", traceparent, start_time=started) as span:
-            span.set_attributes({"job.id": job.number, "job.status": status.value})
+        about: dict[str, int | str] = {"job.id": job.number, "job.status": status.value}
+        telemetry.relay_agents_span(
+            "job", traceparent, state.started_at or state.ended_at, state.ended_at, about
+        )
 
     @contextlib.contextmanager
     def _fenced(self) -> Iterator[tuple[Session, Cluster]]:

@@ -149,7 +149,9 @@ class Line:
             fault = f"its agent speaks protocol {report.protocol_version}, and this server {PROTOCOL_VERSION}"
         idle_since = moment(report.idle_since) if report.HasField("idle_since") else None
         seen = AgentReport(fault=fault, silent_nodes=tuple(report.silent_nodes), idle_since=idle_since)
-        is_changing = await asyncio.to_thread(self._ledger.record_report, seen, report.autostop_due)
+        is_changing = await asyncio.to_thread(
+            self._ledger.record_report, seen, report.autostop_due, report.last_job_id
+        )
         if report.renewal_round not in (0, self._renewal_round):
             await asyncio.to_thread(self._ledger.ask_for_tokens)
         self._renewal_round = report.renewal_round

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import structlog
 
+from skyfleet.platform import chores
 from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.worker import run_worker
 from skyfleet.platform.workflow import Workflow
@@ -31,6 +32,8 @@ def serve() -> None:
     # Celery needs the main thread for its signal handlers.
     thread = threading.Thread(target=_run_or_die, args=(loop, switchboard), daemon=True)
     thread.start()
+    if not runtime.settings.is_standalone:  # one person's credentials are used only when they ask
+        chores.start(runtime, chores.now_and_then(orphans.patrol))
     try:
         run_worker(runtime, STATUS_REFRESHER, WORKFLOWS)
     finally:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from uuid import UUID
 
+import structlog
 from sqlalchemy import select
 
 from skyfleet.errors import NotFoundError, SkyfleetError, TransientError
@@ -16,12 +17,14 @@ from skyfleet.providers.protocol import Littering, Scoped
 from skyfleet.schemas.requests import Orphan, OrphansDeleteRequest, Result
 from skyfleet.store import scopes
 from skyfleet.store.scopes import Scope
-from skyfleet.store.tables import Account
+from skyfleet.store.tables import Account, Workspace
 from skyfleet_status_refresher.reaper import sweep
 from skyfleet_status_refresher.survey import survey
 
 SCOPES_AT_ONCE = 16
 CHECK_SECONDS, CHECKS = 2, 450
+
+log = structlog.get_logger()
 
 
 def list_orphans(work: Work) -> Outcome:
@@ -64,6 +67,20 @@ def delete_orphans(work: Work) -> Outcome:
         work.say(f"Waiting for {len(left)} to go.")
         return Again(CHECK_SECONDS)
     return Done(Result.model_validate({"orphans": work.command.notes["orphans"]}))
+
+
+def patrol(runtime: Runtime) -> None:
+    """Finds orphans where no cluster is known, and so nothing is being listed."""
+
+    def say(problem: str) -> None:
+        log.warning("patrol_failed", error=problem)
+
+    for (workspace_id,) in runtime.read(select(Workspace.id).filter_by(is_removed=False)):
+        for scope in every_scope(runtime, workspace_id, say):
+            try:
+                survey(runtime, scope)
+            except SkyfleetError as error:
+                say(f"Left out {scope.name}: {error}")
 
 
 def every_scope(runtime: Runtime, workspace_id: UUID, say: Callable[[str], None]) -> set[Scope]:

@@ -8,6 +8,7 @@ import structlog
 from sqlalchemy import ARRAY, Uuid, any_, func, literal, select, update
 
 from skyfleet.errors import SkyfleetError
+from skyfleet.instruments import provider_call
 from skyfleet.lifecycle.reaping import find_leftovers
 from skyfleet.lifecycle.reports import Belonging, Node
 from skyfleet.platform.accounts import provider_of
@@ -37,9 +38,10 @@ def reap(runtime: Runtime, scope: Scope, provider: Provider, nodes: Sequence[Nod
         doomed = leftovers.finished_attempts.union(unreleased)
     for attempt_id in doomed:
         try:
-            provider.terminate(attempt_id)
-            if any(node.is_billed for node in provider.observe(attempt_id)):
-                continue
+            with provider_call(provider.display_name, "terminate"):
+                provider.terminate(attempt_id)
+                if any(node.is_billed for node in provider.observe(attempt_id)):
+                    continue
         except SkyfleetError as error:
             log.warning("reaping_failed", attempt=str(attempt_id), error=str(error))
             continue

@@ -27,9 +27,10 @@ async def start(runtime: Runtime, lines: Mapping[UUID, Line]) -> tuple[grpc.aio.
     server = grpc.aio.server(handlers=[relay], options=SERVER_OPTIONS)
     add_LinesServicer_to_server(relay, server)
     credentials = server_credentials(Trust.open(runtime.sealer, runtime.deployment.sealed_trust))
-    port = server.add_secure_port(f"{runtime.settings.lines_host}:0", credentials)
+    host = f"[{host}]" if ":" in (host := runtime.settings.lines_host) else host
+    port = server.add_secure_port(f"{host}:{runtime.settings.lines_port}", credentials)
     await server.start()
-    return server, f"{runtime.settings.lines_host}:{port}"
+    return server, f"{host}:{port}"
 
 
 class _Relay(LinesServicer, grpc.GenericRpcHandler):

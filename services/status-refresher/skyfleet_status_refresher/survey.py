@@ -9,8 +9,10 @@ from uuid import UUID
 import structlog
 from sqlalchemy import select
 
+from skyfleet.instruments import provider_call
 from skyfleet.lifecycle.reports import Node, NodeState, with_last_words
 from skyfleet.lifecycle.status import Activity
+from skyfleet.platform import notices
 from skyfleet.platform.accounts import provider_of
 from skyfleet.platform.runtime import Runtime
 from skyfleet.schemas.clusters import EndCause
@@ -19,6 +21,8 @@ from skyfleet.store.database import now
 from skyfleet.store.scopes import Scope
 from skyfleet.store.tables import Attempt, Cluster
 from skyfleet_status_refresher.reaper import reap
+
+ORPHANS_LAST_FOR_PATROLS = 2
 
 log = structlog.get_logger()
 
@@ -37,7 +41,8 @@ def survey(
     provider = provider_of(runtime, scope)
     with runtime.transaction() as session:
         listed_at = now(session)
-    nodes = provider.observe(only)
+    with provider_call(provider.display_name, "list"):
+        nodes = provider.observe(only)
     by_attempt: defaultdict[UUID | None, list[Node]] = defaultdict(list)
     for node in sorted(nodes, key=lambda node: node.index):
         by_attempt[node.attempt_id].append(node)
@@ -61,7 +66,11 @@ def survey(
                     changed[cluster_id] = current
     for cluster_id, current in changed.items():
         _record(runtime, cluster_id, current, listed_at)
-    return Findings(failures, reap(runtime, scope, provider, nodes))
+    orphans = reap(runtime, scope, provider, nodes)
+    if only is None:
+        lasts = ORPHANS_LAST_FOR_PATROLS * runtime.settings.housekeeping_seconds
+        notices.post(runtime, notices.ORPHANS, f"{scope.account_id}/{scope.name}", len(orphans), lasts)
+    return Findings(failures, orphans)
 
 
 def _record(runtime: Runtime, cluster_id: UUID, nodes: Sequence[Node], listed_at: datetime) -> None:

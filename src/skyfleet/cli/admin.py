@@ -91,14 +91,15 @@ def init(
         accounts["slurm"] = account_at("slurm", str(slurm_config.expanduser().absolute()))
     if local_nodes:
         accounts["local"] = account_at("local", str(local_nodes.resolve()))
+    settings = load_settings()
     once_it_answers = tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(TransientError),
-        wait=tenacity.wait_fixed(0.1),
-        stop=tenacity.stop_after_delay(DATABASE_WAIT_SECONDS),
+        wait=tenacity.wait_exponential(multiplier=0.02, exp_base=1.2, min=0.1, max=2),
+        stop=tenacity.stop_after_delay(max(DATABASE_WAIT_SECONDS, settings.start_seconds)),
         reraise=True,
     )
     once_it_answers(
-        bootstrap, Runtime(load_settings()), user, workspace, token, Role(role) if role else None, accounts
+        bootstrap, Runtime(settings), user, workspace, token, Role(role) if role else None, accounts
     )
     click.echo("The database is ready.")
 

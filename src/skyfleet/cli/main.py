@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 import skyfleet
+from skyfleet import tracing
 from skyfleet.errors import SkyfleetError
 
 # Each command's module and summary, so that `--help` imports none of them. No summary hides it.
@@ -46,6 +47,7 @@ COMMANDS = {
     "webhook": ("webhooks", "Have the workspace's events posted to a URL."),
     "audit": ("audit", "Show each change and each denial."),
     "api": ("api", "Log in, and manage the server and its requests."),
+    "doctor": ("doctor", "Check a server's deployment, and the way to it."),
     "admin": ("admin", "Prepare a server's database."),
     "service": ("service", "Run one of the fleet's services."),
 }
@@ -87,10 +89,13 @@ class _Commands(click.Group):
 @click.group("skyfleet", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(skyfleet.__version__, "-v", "--version", prog_name="skyfleet")
 @click.option("--workspace", "-w", help="The workspace, for any command. SKYFLEET_WORKSPACE does the same.")
-def cli(workspace: str | None) -> None:
+@click.pass_context
+def cli(context: click.Context, workspace: str | None) -> None:
     """Run AI workloads on the compute you have, from SkyPilot's task files."""
     if workspace:
         os.environ["SKYFLEET_WORKSPACE"] = workspace
+    if context.invoked_subcommand not in ("admin", "service"):
+        context.with_resource(tracing.of_command(f"skyfleet {context.invoked_subcommand}"))
 
 
 def main() -> None:

@@ -114,6 +114,9 @@ class Client:
             if event.event == "event":
                 yield Event.model_validate_json(event.data)
 
+    def hears_a_stream_within(self, seconds: float) -> bool:
+        return self._transport.hears_within("/v1/events/stream", seconds)
+
     def require_login_page(self) -> None:
         self._transport.call("GET", "/v1/login")
 

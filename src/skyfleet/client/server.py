@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from urllib.parse import quote, urlsplit
 
 import skyfleet
+from skyfleet import tracing
 from skyfleet.client import saved
 from skyfleet.config import files
 from skyfleet.errors import SkyfleetError
@@ -34,6 +35,7 @@ class Server:
             "Authorization": self.token and f"Bearer {self.token}",
             WORKSPACE_HEADER: quote(self.workspace or "", errors="replace"),
             VERSION_HEADER: skyfleet.__version__,
+            "traceparent": tracing.traceparent(),
         }
         return {name: value for name, value in given.items() if value}
 

@@ -77,22 +77,32 @@ class Transport:
                 request = self._http.build_request("GET", path, params=params, headers=headers)
                 return self._checked(self._http.send(request, stream=True))
 
-        failures = 0
-        while failures < 5:
+        failures, heard_at = 0, time.monotonic()
+        while failures < 5 or time.monotonic() - heard_at < PATIENCE_SECONDS:
             failures += 1
             with (
                 contextlib.closing(self._patiently(open_stream)) as response,
                 contextlib.suppress(httpx.TransportError),
             ):
                 for event in EventSource(response).iter_sse():
-                    failures = 0
+                    failures, heard_at = 0, time.monotonic()
                     if event.id:
                         headers["Last-Event-ID"] = event.id
                     yield event
                     if event.event == "end":
                         return
-            time.sleep(0.2 * failures)
+            time.sleep(min(0.2 * failures, 2))
         raise SkyfleetError("The server keeps breaking off this stream. Its log has the reason.")
+
+    def hears_within(self, path: str, seconds: float) -> bool:
+        """Whether a stream's first event comes that soon."""
+        with (
+            self._as_our_errors(),
+            contextlib.suppress(httpx.ReadTimeout),
+            self._http.stream("GET", path, timeout=seconds) as response,
+        ):
+            return any(EventSource(self._checked(response)).iter_sse())
+        return False
 
     def _patiently(self, attempt: Callable[[], Value]) -> Value:
         retrying = tenacity.Retrying(

@@ -32,8 +32,12 @@ def bootstrap(
     except OperationalError as error:
         raise TransientError(f"Cannot reach the database: {error.orig}") from None
     accounts = {name: enabling.with_credentials(name, account) for name, account in accounts.items()}
+    runtime.blobs.prepare()
     with runtime.transaction() as session:
-        migrate(session.connection())
+        try:
+            migrate(session.connection())
+        except OperationalError as error:
+            raise TransientError(f"The migration gave way to other work: {error.orig}") from None
         if deployment := session.scalar(select(Deployment)):
             Trust.open(runtime.sealer, deployment.sealed_trust)  # fails now, by name, if the key is lost
         else:

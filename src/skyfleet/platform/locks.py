@@ -19,7 +19,7 @@ class Locks:
 
     @contextlib.contextmanager
     def try_holding(self, name: str) -> Iterator[bool]:
-        lock = self._client.lock(f"skyfleet:lock:{name}", timeout=self._lease_seconds, thread_local=False)
+        lock = self._client.lock(_key(name), timeout=self._lease_seconds, thread_local=False)
         if not lock.acquire(blocking=False):
             yield False
             return
@@ -31,9 +31,16 @@ class Locks:
             with contextlib.suppress(redis.RedisError):  # it expired, or Redis was flushed
                 lock.release()
 
+    def is_held(self, name: str) -> bool:
+        return bool(self._client.exists(_key(name)))
+
     def renew_forever(self) -> None:
         while True:
             time.sleep(self._lease_seconds / 4)
             for lock in self._held.copy():
                 with contextlib.suppress(redis.RedisError):
                     lock.reacquire()
+
+
+def _key(name: str) -> str:
+    return f"skyfleet:lock:{name}"

@@ -1,5 +1,7 @@
 """Advances one command: lock its lane, claim its row, and run steps until it is done or must wait."""
 
+import threading
+import time
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from typing import Any
@@ -9,6 +11,7 @@ import structlog
 from sqlalchemy import bindparam, select
 from sqlalchemy.exc import InterfaceError, InternalError, OperationalError
 
+from skyfleet import instruments
 from skyfleet.errors import ForbiddenError, SkyfleetError, TransientError, kind_of
 from skyfleet.platform import telemetry
 from skyfleet.platform.locks import Locks
@@ -49,12 +52,14 @@ class Runner:
         workflows: Mapping[RequestKind, Workflow],
         locks: Locks,
         on_scheduled: Callable[[], None],
+        draining: threading.Event,
     ) -> None:
         self._runtime = runtime
         self._queue = queue
         self._workflows = workflows
         self._locks = locks
         self._on_scheduled = on_scheduled
+        self._draining = draining
 
     def advance(self, command_id: UUID) -> None:
         """A message may come twice, late, or for a command that waits its turn; then this does nothing."""
@@ -79,6 +84,10 @@ class Runner:
             is_its_turn = commands.due_head_of(session, lane) == (self._queue, command_id)
             if command.cluster_id != cluster_id or not is_its_turn:
                 return None
+            if command.status is RequestStatus.RUNNING:
+                instruments.TAKEOVERS.inc()
+            elif not command.claim:
+                _note_phase(command, "queued", (now(session) - command.created_at).total_seconds())
             command.claim += 1
             command.status = RequestStatus.RUNNING
             command.step = command.step or self._workflows[command.kind].steps[0].__name__
@@ -95,18 +104,20 @@ class Runner:
             structlog.contextvars.bound_contextvars(request_id=str(command.id), cluster=command.cluster_name),
         ):
             try:
-                while work.command.status is RequestStatus.RUNNING:
+                while work.command.status is RequestStatus.RUNNING and not self._draining.is_set():
                     self._take_step(work)
             except SupersededError:
                 log.warning("command_superseded", step=work.command.step)
                 return
             if work.command.status is RequestStatus.WAITING:
                 self._on_scheduled()
-            else:
+            elif work.command.status.is_final:
+                instruments.REQUESTS_ENDED.labels(command.kind, work.command.status).inc()
                 log.info("command_finished", kind=command.kind, status=work.command.status)
 
     def _take_step(self, work: Work) -> None:
         step, woken_at = self._step_of(work.command), work.command.due_at
+        began = work.command.notes.get("began", {}).get(step.__name__) or time.time()
         outcome: Outcome = None
         error = None
         try:
@@ -120,6 +131,7 @@ class Runner:
                 log.exception("step_crashed", step=step.__name__)
         following = self._steps_after(work.command)
         if error is None and outcome is None and following and work.move_on(following[0]):
+            _note_phase(work.command, step.__name__, time.time() - began)
             return
         with work.transaction() as transaction:
             if error:
@@ -127,6 +139,13 @@ class Runner:
             else:
                 self._record_outcome(transaction, outcome, woken_at)
             self._heed_cancellation(transaction)
+            command = transaction.command
+            if stays := command.step == step.__name__ and not command.status.is_final:
+                transaction.note(began={step.__name__: began})
+            elif command.notes.get("began"):
+                transaction.note(began={})
+        if not stays:
+            _note_phase(command, step.__name__, time.time() - began)
 
     def _record_outcome(self, transaction: Transaction, outcome: Outcome, woken_at: datetime) -> None:
         command = transaction.command
@@ -196,6 +215,11 @@ class Runner:
 
     def _step_of(self, command: Command) -> Step:
         return next(step for step in self._steps_of(command) if step.__name__ == command.step)
+
+
+def _note_phase(command: Command, phase: str, seconds: float) -> None:
+    if command.kind is RequestKind.LAUNCH:
+        instruments.LAUNCH_PHASE.labels(phase).observe(seconds)
 
 
 def _wait(transaction: Transaction, seconds: float, woken_at: datetime) -> None:

@@ -7,33 +7,34 @@ import functools
 import resource
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
+from pathlib import Path
 from typing import Any, TypeVar
 
 import celery
 import kombu.exceptions
 import redis
 import structlog
-from redis.backoff import NoBackoff
-from redis.retry import Retry
+import tenacity
 from sqlalchemy import Executable, Row, select
-from sqlalchemy.exc import ProgrammingError
+from sqlalchemy.exc import OperationalError, ProgrammingError
 from sqlalchemy.orm import Session
 
 from skyfleet.blobs import BlobStore, FolderBlobStore
 from skyfleet.bundle.bundles import Bundles
 from skyfleet.catalog.library import Catalogs
-from skyfleet.errors import SkyfleetError
+from skyfleet.errors import SkyfleetError, TransientError
 from skyfleet.platform import telemetry
+from skyfleet.platform.redis_access import RedisAccess
 from skyfleet.platform.sealing import Sealer
 from skyfleet.platform.settings import Settings, load_settings
 from skyfleet.store import database
+from skyfleet.store.migrations import revisions
 from skyfleet.store.tables import Deployment
 from skyfleet.store.wakes import JOBS_CONTROLLER
 
 ADVANCE_TASK = "skyfleet.advance"
 WAKEUP_CHANNEL = "skyfleet:wakeups"
 MAX_DESCRIPTORS = 65_536
-REDIS_TIMEOUTS = {"socket_timeout": 5, "socket_connect_timeout": 2, "socket_keepalive": True}
 
 Value = TypeVar("Value")
 
@@ -43,18 +44,18 @@ log = structlog.get_logger()
 class Runtime:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.engine = database.connect(settings.database_url.get_secret_value())
+        self.engine = database.connect(settings.database_url.get_secret_value(), settings.database_is_pooled)
         self._reader = self.engine.execution_options(isolation_level="AUTOCOMMIT")
         self.sealer = Sealer([key.get_secret_value() for key in settings.encryption_keys])
-        self.blobs: BlobStore = FolderBlobStore(settings.blob_folder)
+        self.blobs = _blob_store(settings)
         self.catalogs = Catalogs(self.blobs, settings.catalog_dir, settings.catalog_url)
-        self.bundles = Bundles(settings.runtime_folder or settings.blob_folder / "runtimes")
-        redis_url = settings.redis_url.get_secret_value()
-        self.redis = redis.Redis.from_url(redis_url, retry=Retry(NoBackoff(), 1), **REDIS_TIMEOUTS)
-        self.celery = celery.Celery("skyfleet", broker=redis_url, set_as_current=False, fixups=[])
-        # Redis keeps no copy of a delivered message, since Postgres recovers whatever a dead worker held.
+        cache = settings.blob_folder or Path("~/.cache/skyfleet").expanduser()
+        self.bundles = Bundles(settings.runtime_folder or cache / "runtimes")
+        access = RedisAccess(settings)
+        self.redis = access.client()
+        self.celery = celery.Celery("skyfleet", set_as_current=False, fixups=[])
         self.celery.conf.update(
-            broker_transport_options={**REDIS_TIMEOUTS, "max_retries": 0, "ack_emulation": False},
+            **access.for_celery(),
             broker_connection_retry_on_startup=True,
             broker_connection_max_retries=None,
             task_ignore_result=True,
@@ -72,8 +73,29 @@ class Runtime:
             _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
             resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, MAX_DESCRIPTORS), hard))
         telemetry.configure(name)
+        tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(TransientError),
+            wait=tenacity.wait_fixed(1),
+            stop=tenacity.stop_after_delay(runtime.settings.start_seconds),
+            before_sleep=lambda tried: log.info(
+                "waiting", why=str(tried.outcome and tried.outcome.exception())
+            ),
+            reraise=True,
+        )(runtime.require_schema)
         log.info("service_started", deployment=str(runtime.deployment.id))
         return runtime
+
+    def require_schema(self) -> str:
+        """Returns its revision. A later release's will do, since migrations only add."""
+        try:
+            [(revision,)] = self.read(revisions.APPLIED)
+        except OperationalError as error:
+            raise TransientError(f"Cannot reach the database: {error.orig}") from None
+        except ProgrammingError:
+            raise TransientError("The database is empty. Run 'skyfleet admin init' first.") from None
+        if revision < revisions.latest():
+            raise TransientError("The database is an earlier release's. Run 'skyfleet admin init' first.")
+        return str(revision)
 
     @functools.cached_property
     def deployment(self) -> Deployment:
@@ -112,3 +134,11 @@ class Runtime:
                 self.redis.publish(WAKEUP_CHANNEL, " ".join(signals.topics))
         except (redis.RedisError, kombu.exceptions.OperationalError) as error:
             log.warning("signal_lost", error=str(error))
+
+
+def _blob_store(settings: Settings) -> BlobStore:
+    if settings.blob_folder:
+        return FolderBlobStore(settings.blob_folder)
+    from skyfleet.platform.s3_blobs import S3BlobStore  # noqa: PLC0415 - boto3 is slow to import, and large
+
+    return S3BlobStore(settings)

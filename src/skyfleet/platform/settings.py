@@ -20,6 +20,7 @@ _COMMA_SEPARATED = BeforeValidator(
     lambda text: [word.strip() for word in text.split(",")] if isinstance(text, str) else text
 )
 Url = Annotated[str, Field(pattern=r"^https?://[^/?#\s]+(/[^?#\s]*)?$")]
+Address = Annotated[str, Field(pattern=r"^[^\s/;@]+:\d{1,5}$")]
 
 
 class Settings(BaseSettings):
@@ -30,16 +31,29 @@ class Settings(BaseSettings):
     )
 
     database_url: SecretStr
+    # It is reached through a pooler in transaction mode, where no state outlives a transaction.
+    database_is_pooled: bool = False
     redis_url: SecretStr
+    # Comma-separated, each HOST:PORT. With them, the host in `redis_url` is the master's name.
+    redis_sentinels: Annotated[list[Address], NoDecode, _COMMA_SEPARATED] = []
+    redis_sentinel_password: SecretStr | None = None
     # Comma-separated. The first seals; all of them open.
     encryption_keys: Annotated[list[SecretStr], NoDecode, _COMMA_SEPARATED]
-    blob_folder: Path
+
+    # One of these two.
+    blob_folder: Path | None = None
+    blob_url: Annotated[str, Field(pattern=r"^s3://[^/\s]+(/\S*)?$")] | None = None
+    # Apart from AWS_*, which may be meant for launching machines. Without a key, boto3 finds its own.
+    blob_endpoint: Url | None = None
+    blob_region: str | None = None
+    blob_key_id: str | None = None
+    blob_secret: SecretStr | None = None
 
     # Separated as in PATH. The first that exists is the server's config.
     config_files: Annotated[
         list[Path], NoDecode, BeforeValidator(lambda paths: str(paths).split(os.pathsep) if paths else [])
     ] = []
-    # Node runtimes are built here on first use. By default, a folder in the blob folder.
+    # Node runtimes are built here on first use. By default, in the blob folder or in ~/.cache/skyfleet.
     runtime_folder: Path | None = None
     catalog_dir: Path | None = None
     catalog_url: str | None = None
@@ -72,6 +86,14 @@ class Settings(BaseSettings):
 
     # Where the other services reach this status-refresher.
     lines_host: str = "127.0.0.1"
+    lines_port: int = Field(0, ge=0, le=65535)
+    # For /metrics, /readyz and /livez, which need no token. With no port they are not served.
+    monitor_host: str = "127.0.0.1"
+    monitor_port: int | None = Field(None, gt=0, le=65535)
+    # How long a starting service waits for the database and its migrations.
+    start_seconds: float = Field(0, ge=0)
+    # How long the API goes on taking calls after SIGTERM, while a load balancer learns of it.
+    drain_seconds: int = Field(0, ge=0)
 
     max_upload_bytes: int = Field(MAX_UPLOAD_BYTES, gt=0, le=MAX_UPLOAD_BYTES)
     worker_threads: int = Field(16, gt=0)
@@ -95,9 +117,20 @@ class Settings(BaseSettings):
     webhook_retry_seconds: float = Field(5, gt=0)
     event_days: float = Field(30, gt=0, le=1e5)
     audit_days: float = Field(400, gt=0, le=1e5)
+    request_days: float = Field(30, gt=0, le=1e5)
+    # After its cluster has ended, for a job that is not managed.
+    log_days: float = Field(30, gt=0, le=1e5)
+    # After its last use.
+    upload_days: float = Field(7, gt=0, le=1e5)
+    # How often those three are looked for, and every region and namespace is searched for orphans.
+    housekeeping_seconds: float = Field(3600, gt=0, le=1e7)
 
     @model_validator(mode="after")
     def _whole(self) -> Self:
+        if bool(self.blob_folder) == bool(self.blob_url):
+            raise ValueError("Set one of SKYFLEET_BLOB_FOLDER and SKYFLEET_BLOB_URL")
+        if bool(self.blob_key_id) != bool(self.blob_secret):
+            raise ValueError("SKYFLEET_BLOB_KEY_ID and SKYFLEET_BLOB_SECRET go together")
         if self.oidc_issuer and not (self.public_url and self.oidc_client_id):
             raise ValueError("SKYFLEET_OIDC_ISSUER needs SKYFLEET_OIDC_CLIENT_ID and SKYFLEET_PUBLIC_URL")
         if self.tls_key_file and not self.tls_certificate_file:

@@ -1,17 +1,16 @@
 """JSON logs and traces. Spans leave the process only if an OTLP endpoint is set."""
 
 import contextlib
+import functools
 import logging
-import os
 from collections.abc import Iterator
 
 import structlog
 from opentelemetry import propagate, trace
-from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.util.types import Attributes
 from structlog.typing import EventDict, Processor, WrappedLogger
 
+from skyfleet import tracing
 from skyfleet_proto.conventions import TRACE_HEADER
 
 tracer = trace.get_tracer("skyfleet")
@@ -19,13 +18,22 @@ tracer = trace.get_tracer("skyfleet")
 
 def configure(service: str) -> None:
     _configure_logs(service)
-    provider = TracerProvider(resource=Resource.create({"service.name": f"skyfleet-{service}"}))
-    if os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT") or os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"):
-        # The exporter is slow to import and large, and most fleets have none.
-        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter  # noqa: PLC0415
+    trace.set_tracer_provider(tracing.provider_for(service))
 
-        provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
-    trace.set_tracer_provider(provider)
+
+@functools.cache
+def _agents_tracer() -> trace.Tracer:
+    return tracing.provider_for("agent").get_tracer("skyfleet")
+
+
+def relay_agents_span(
+    name: str, traceparent: str | None, began: float, ended: float, attributes: Attributes
+) -> None:
+    """A node may have no route to a collector, so what its agent reports is sent from here."""
+    if tracing.is_exporting():
+        parent = propagate.extract({TRACE_HEADER: traceparent or ""})
+        span = _agents_tracer().start_span(name, parent, attributes=attributes, start_time=int(began * 1e9))
+        span.end(int(ended * 1e9))
 
 
 def current_traceparent() -> str | None:
@@ -35,9 +43,9 @@ def current_traceparent() -> str | None:
 
 
 @contextlib.contextmanager
-def continue_trace(name: str, traceparent: str | None, start_time: int | None = None) -> Iterator[trace.Span]:
+def continue_trace(name: str, traceparent: str | None) -> Iterator[trace.Span]:
     parent = propagate.extract({TRACE_HEADER: traceparent} if traceparent else {})
-    with tracer.start_as_current_span(name, context=parent, start_time=start_time) as span:
+    with tracer.start_as_current_span(name, context=parent) as span:
         yield span
 
 

@@ -8,8 +8,9 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Iterator
 
-import redis.asyncio
+import redis
 
+from skyfleet.platform.redis_access import RedisAccess
 from skyfleet.platform.runtime import WAKEUP_CHANNEL
 from skyfleet.platform.settings import Settings
 
@@ -27,7 +28,7 @@ class Subscription:
 
 class Wakeups:
     def __init__(self, settings: Settings) -> None:
-        self._url = settings.redis_url.get_secret_value()
+        self._access = RedisAccess(settings)
         self._subscriptions: defaultdict[str, set[Subscription]] = defaultdict(set)
 
     @contextlib.contextmanager
@@ -44,9 +45,11 @@ class Wakeups:
 
     async def listen(self) -> None:
         while True:
-            client = redis.asyncio.Redis.from_url(self._url, socket_keepalive=True, socket_timeout=None)
             with contextlib.suppress(redis.RedisError, OSError):
-                async with client, client.pubsub(ignore_subscribe_messages=True) as channel:
+                async with (
+                    self._access.listener() as client,
+                    client.pubsub(ignore_subscribe_messages=True) as channel,
+                ):
                     await channel.subscribe(WAKEUP_CHANNEL)
                     async for message in channel.listen():
                         for topic in message["data"].decode().split():

@@ -11,17 +11,22 @@ from datetime import timedelta
 from uuid import UUID
 
 import celery.signals
+import kombu
 import structlog
 from celery.exceptions import SecurityWarning
 
+from skyfleet.platform import chores, monitor
+from skyfleet.platform.health import READY_SECONDS, Health
 from skyfleet.platform.locks import Locks
 from skyfleet.platform.runner import Runner
 from skyfleet.platform.runtime import ADVANCE_TASK, Runtime
 from skyfleet.platform.workflow import Workflow
 from skyfleet.schemas.requests import RequestKind
 from skyfleet.store import commands
+from skyfleet.store.database import Signals
 
 M_ARENA_MAX = -8
+PROBE_TASK = "skyfleet.probe"
 PASS_EVERY = timedelta(seconds=1)
 SHORTEST_PASS_SECONDS = 0.1
 RESEND_AFTER = timedelta(seconds=2)
@@ -32,16 +37,21 @@ log = structlog.get_logger()
 
 
 def run_worker(runtime: Runtime, queue: str, workflows: Mapping[RequestKind, Workflow]) -> None:
-    """Returns on SIGTERM, once the steps in hand have ended."""
+    """Returns on SIGTERM, once the steps in hand have ended. Their commands go on at another replica."""
     locks = Locks(runtime.redis, runtime.settings.lease_seconds)
     rescheduled = threading.Event()
-    runner = Runner(runtime, queue, workflows, locks, rescheduled.set)
+    health = Health(runtime, queue)
+    runner = Runner(runtime, queue, workflows, locks, rescheduled.set, health.draining)
 
     @runtime.celery.task(name=ADVANCE_TASK)
     def advance(command_id: str) -> None:
         runner.advance(UUID(command_id))
 
+    probes = _probe_through_celery(runtime, health)
+    monitor.serve(runtime.settings, health)
+    celery.signals.worker_shutting_down.connect(lambda **_: health.draining.set(), weak=False)
     threading.Thread(target=locks.renew_forever, daemon=True).start()
+    chores.start(runtime, _AbandonedWork(queue, locks).resend)
     threading.Thread(target=_publish_forever, args=(runtime, queue, rescheduled), daemon=True).start()
     # With a receiver here, Celery leaves our logging alone.
     celery.signals.setup_logging.connect(lambda **_: None, weak=False)
@@ -52,7 +62,7 @@ def run_worker(runtime: Runtime, queue: str, workflows: Mapping[RequestKind, Wor
     gc.freeze()
     gc.set_threshold(20_000)  # a transaction alone makes the default 700 objects
     runtime.celery.Worker(
-        queues=[queue],
+        queues=[queue, probes],
         pool_cls="threads",
         concurrency=runtime.settings.worker_threads,
         quiet=True,
@@ -61,6 +71,41 @@ def run_worker(runtime: Runtime, queue: str, workflows: Mapping[RequestKind, Wor
         without_mingle=True,
         without_heartbeat=True,
     ).start()
+    health.announce()
+
+
+def _probe_through_celery(runtime: Runtime, health: Health) -> str:
+    """Returns the name of a queue of this replica's own, which is not declared and so leaves nothing in Redis."""
+    name = f"skyfleet:probe:{health.id}"
+    runtime.celery.amqp.queues.add(kombu.Queue(name, kombu.Exchange(name), name, no_declare=True))
+
+    @runtime.celery.task(name=PROBE_TASK)
+    def answer() -> None:
+        health.answer()
+
+    def send() -> None:
+        runtime.celery.send_task(PROBE_TASK, queue=name)
+        runtime.redis.expire(name, READY_SECONDS)
+
+    chores.start(runtime, lambda _: health.probe(send))
+    return name
+
+
+class _AbandonedWork:
+    """A command whose worker has died is sent again at once, even behind a backlog."""
+
+    def __init__(self, queue: str, locks: Locks) -> None:
+        self._queue, self._locks = queue, locks
+        self._sent: set[tuple[UUID, int]] = set()
+
+    def resend(self, runtime: Runtime) -> float:
+        running = (
+            runtime.read(commands.RUNNING, our_queue=self._queue) if runtime.redis.llen(self._queue) else []
+        )
+        found = {(command_id, claim) for command_id, lane, claim in running if not self._locks.is_held(lane)}
+        runtime.send(Signals(commands={(self._queue, command_id) for command_id, _ in found - self._sent}))
+        self._sent = found
+        return PASS_EVERY.total_seconds()
 
 
 def _publish_forever(runtime: Runtime, queue: str, rescheduled: threading.Event) -> None:

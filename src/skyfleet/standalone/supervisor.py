@@ -23,6 +23,11 @@ READY_SECONDS = 90
 TEND_SECONDS = 0.5
 
 _SKYFLEET = [sys.executable, "-P", "-m", "skyfleet"]
+# They are about another server's stores and ports, or about the command that happened to start this one.
+_NOT_INHERITED = (
+    *("PG", "CELERY_", "TRACEPARENT", "SKYFLEET_BLOB_", "SKYFLEET_DATABASE_", "SKYFLEET_REDIS_"),
+    *("SKYFLEET_MONITOR_", "SKYFLEET_LINES_"),
+)
 
 
 def supervise(home: Home, engines: Engines, host: str, port: int) -> None:
@@ -59,7 +64,7 @@ def _start_engines(home: Home, engines: Engines, children: Children) -> dict[str
     children.start(redis_server.prepare(home, engines.redis, redis_port, credentials.redis_password))
     children.start(postgres.prepare(home, engines.postgres, postgres_port, credentials.postgres_password))
     environment = {
-        name: value for name, value in os.environ.items() if not name.startswith(("PG", "CELERY_"))
+        name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)
     } | {
         "SKYFLEET_DATABASE_URL": postgres.url(postgres_port, credentials.postgres_password),
         "SKYFLEET_REDIS_URL": redis_server.url(redis_port, credentials.redis_password),

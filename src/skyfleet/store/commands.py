@@ -12,6 +12,7 @@ from sqlalchemy import Interval, and_, bindparam, exists, func, or_, select, tru
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session, aliased, lazyload
 
+from skyfleet import instruments
 from skyfleet.errors import InvalidError, NotFoundError
 from skyfleet.schemas.events import Subject
 from skyfleet.schemas.requests import RequestKind, RequestStatus, Result
@@ -96,6 +97,17 @@ _due = (
 )
 _PUBLISH = update_batch(Command, _due).values(published_at=func.now()).returning(Command.id)
 _UPCOMING = select(func.min(Command.due_at), func.now()).where(_ours, Command.due_at > func.now())
+RUNNING = select(Command.id, Command.lane, Command.claim).where(
+    _ours, Command.status == RequestStatus.RUNNING
+)
+# By queue: how many a worker could take up now, and since when.
+BACKLOG = (
+    select(Command.queue, func.count(), func.now() - func.min(Command.due_at))
+    .where(
+        _unfinished, Command.status != RequestStatus.RUNNING, Command.due_at <= func.now(), ~_waits_its_turn
+    )
+    .group_by(Command.queue)
+)
 _FILE = insert(Command).on_conflict_do_nothing().returning(Command.id)
 
 
@@ -124,7 +136,7 @@ def file(
     command_id = uuid4()
     lane = str(command_id) if kind in _OWN_LANE else lane_of(tenancy["workspace_id"], cluster_name)
     # Held to the commit, so that a lane's order by `seq` is the order in which its rows appear.
-    take_turn(session, lane)
+    take_turn(session, "lane", lane)
     queue = _QUEUES.get(kind, PROVISIONER)
     values = {
         "id": command_id,
@@ -156,7 +168,7 @@ def replay(
 def get(session: Session, workspace_id: UUID, command_id: UUID) -> Command:
     command = session.scalar(select(Command).filter_by(id=command_id, workspace_id=workspace_id))
     if command is None:
-        raise NotFoundError(f"Request {command_id} not found.")
+        raise NotFoundError(f"Request {command_id} not found. Those that ended long ago are deleted.")
     return command
 
 
@@ -170,7 +182,8 @@ def lock_with_cluster(
     if cluster_id is None:
         command, session.info["now"] = session.execute(_LOCK, {"id": command_id}).one()
         return command, None
-    both = session.execute(_LOCK_BOTH, {"id": command_id, "cluster_id": cluster_id}).one()
+    with instruments.LOCK_WAIT.labels("cluster").time():
+        both = session.execute(_LOCK_BOTH, {"id": command_id, "cluster_id": cluster_id}).one()
     cluster, command, session.info["now"] = both
     return command, cluster
 

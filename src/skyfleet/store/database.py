@@ -7,10 +7,13 @@ from typing import Any
 from uuid import UUID
 
 import psycopg
-from sqlalchemy import Engine, Text, bindparam, create_engine, event, func, make_url, select
-from sqlalchemy.exc import InvalidatePoolError
+from sqlalchemy import Connection, Engine, Text, bindparam, create_engine, event, func, make_url, select
+from sqlalchemy.exc import ArgumentError, InvalidatePoolError
 from sqlalchemy.orm import Session
 from sqlalchemy.pool import ConnectionPoolEntry
+
+from skyfleet import instruments
+from skyfleet.errors import SkyfleetError
 
 # A process that freezes in a transaction must not keep its row locks from its successor.
 IDLE_TRANSACTION_SECONDS = 5
@@ -22,22 +25,44 @@ CONNECTIONS = 8
 # A connection that was in use this lately is not tested first.
 TRUSTED_SECONDS = 1
 
+_SESSION = {"idle_in_transaction_session_timeout": f"{IDLE_TRANSACTION_SECONDS}s", "timezone": "UTC"}
+_SET_LOCALLY = select(*(func.set_config(name, value, True) for name, value in _SESSION.items()))
+# After a failover the old server may never answer again, and the kernel would wait for a quarter of an hour.
+_PATIENCE = {"connect_timeout": 5, "keepalives_idle": 5, "keepalives_interval": 2, "tcp_user_timeout": 15_000}
 _CLOCK = select(func.clock_timestamp())
 _TAKE_TURN = select(func.pg_advisory_xact_lock(func.hashtextextended(bindparam("name", type_=Text), 0)))
 
 
-def connect(url: str) -> Engine:
+def connect(url: str, is_pooled: bool = False) -> Engine:
+    try:
+        parsed = make_url(url).set(drivername="postgresql+psycopg")
+    except (ArgumentError, ValueError):
+        raise SkyfleetError(
+            "SKYFLEET_DATABASE_URL must look like postgresql://USER:PASSWORD@HOST:5432/NAME, "
+            "with any special character of the password percent-encoded."
+        ) from None
+    options = " ".join(f"-c {name}={value}" for name, value in _SESSION.items())
     engine = create_engine(
-        make_url(url).set(drivername="postgresql+psycopg"),
+        parsed,
         pool_size=CONNECTIONS,
         max_overflow=0,
         pool_use_lifo=True,
         hide_parameters=True,
-        connect_args={
-            "connect_timeout": 5,
-            "options": f"-c idle_in_transaction_session_timeout={IDLE_TRANSACTION_SECONDS}s -c timezone=UTC",
-        },
+        connect_args={name: value for name, value in _PATIENCE.items() if name not in parsed.query}
+        | ({"prepare_threshold": None} if is_pooled else {"options": options}),
     )
+
+    if is_pooled:  # it refuses options, and lends another server connection for each transaction
+
+        @event.listens_for(engine, "connect")
+        def set_time_zone(connection: Any, _record: ConnectionPoolEntry) -> None:
+            connection.execute("SET timezone = UTC")  # which PgBouncer carries over
+            connection.commit()
+
+        @event.listens_for(Session, "after_begin")
+        def set_for_transaction(_session: Session, _transaction: object, connection: Connection) -> None:
+            if connection.engine is engine:
+                connection.execute(_SET_LOCALLY)
 
     @event.listens_for(engine, "checkout")
     def test_if_long_unused(connection: Any, record: ConnectionPoolEntry, _proxy: object) -> None:
@@ -77,6 +102,7 @@ def signals(session: Session) -> Signals:
     return pending
 
 
-def take_turn(session: Session, name: str) -> None:
-    """Waits for whoever else has the name, and holds it until the commit."""
-    session.connection().execute(_TAKE_TURN, {"name": name})
+def take_turn(session: Session, lock: str, subject: object) -> None:
+    """Waits for whoever else has this lock on the subject, and holds it until the commit."""
+    with instruments.LOCK_WAIT.labels(lock).time():
+        session.connection().execute(_TAKE_TURN, {"name": f"{lock} {subject}"})

@@ -47,7 +47,7 @@ def hold(session: Session, attempt_id: UUID | None, nodes: int) -> None:
 
 def take_turn(session: Session, workspace_id: UUID) -> None:
     """Until the commit. Read the use after this, and add to it before that."""
-    database.take_turn(session, f"quota {workspace_id}")
+    database.take_turn(session, "quota", workspace_id)
 
 
 def use_in(session: Session, workspace_id: UUID, *, with_spend: bool) -> defaultdict[str, Use]:

@@ -15,7 +15,8 @@ from skyfleet.store.tables import Cluster, Command, ManagedJob, StorageUse, Stor
 
 BUCKET, VOLUME = "bucket", "volume"
 
-_is_live = or_(
+# Of a command: it, its cluster or one of its managed jobs has not ended.
+is_live = or_(
     Command.finished_at.is_(None),
     exists().where(Cluster.id == Command.cluster_id, Cluster.ended_at.is_(None)).correlate(Command),
     exists().where(ManagedJob.submission_id == Command.id, ManagedJob.ended_at.is_(None)).correlate(Command),
@@ -60,7 +61,7 @@ def users(session: Session, rows: Sequence[Stored]) -> defaultdict[UUID, list[Us
         select(StorageUse.stored_id, Command.cluster_name, Submission.first_number, Submission.is_sweep)
         .join(Command, Command.id == StorageUse.command_id)
         .outerjoin(Submission, Submission.id == Command.id)
-        .where(StorageUse.stored_id.in_([row.id for row in rows]), _is_live)
+        .where(StorageUse.stored_id.in_([row.id for row in rows]), is_live)
         .distinct()
     )
     found = defaultdict(list)
@@ -71,7 +72,7 @@ def users(session: Session, rows: Sequence[Stored]) -> defaultdict[UUID, list[Us
 
 
 def forget_ended_uses(session: Session) -> None:
-    session.execute(delete(StorageUse).where(StorageUse.command_id == Command.id, ~_is_live))
+    session.execute(delete(StorageUse).where(StorageUse.command_id == Command.id, ~is_live))
 
 
 def as_shown(row: Stored, used_by: list[str] | None) -> dict[str, Any]:

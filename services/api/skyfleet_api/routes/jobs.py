@@ -6,6 +6,7 @@ from fastapi.responses import StreamingResponse
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from skyfleet.errors import NotFoundError
 from skyfleet.schemas.common import Page
 from skyfleet.schemas.jobs import MAX_JOB_ID, Job
 from skyfleet.store import clusters, jobs, tables
@@ -60,6 +61,10 @@ async def stream_logs(
 ) -> StreamingResponse:
     """`log` events with base64 data, `idle` while the job is quiet, and last `end`, which holds the job."""
     job, cluster_name = await runtime.in_transaction(lambda session: _find(session, caller, cluster, job_id))
+    if job.logs_expired:
+        raise NotFoundError(
+            f"The logs of job {job_id} have expired, since cluster {cluster_name} ended long ago."
+        )
     pairs = [pair.split(":") for pair in last_event_id.split(",")] if last_event_id else []
     reader = LogReader(
         runtime, http.app.state.line_owners, job, {stream: int(offset) for stream, offset in pairs}

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from skyfleet.blobs import upload_key
 from skyfleet.errors import ConflictError, InvalidError
 from skyfleet.platform.accounts import accounts_in
 from skyfleet.platform.runtime import Runtime
@@ -22,6 +21,7 @@ from skyfleet.task.buckets import S3, BucketUrl
 from skyfleet_proto.conventions import BUCKET_MARKER
 from skyfleet_provisioner.buckets.access import Access
 from skyfleet_provisioner.buckets.rclone import Bucket
+from skyfleet_provisioner.files import open_upload
 
 # Of about 16 MB each, for one step.
 ARCHIVES_AT_ONCE = 16
@@ -130,7 +130,7 @@ def _archives(mount: BucketMount) -> Iterator[tuple[Content, str]]:
 def _upload(work: Work, url: BucketUrl, batch: list[tuple[Content, str]]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         for content, digest in batch:
-            with work.runtime.blobs.open(upload_key(work.command.workspace_id, digest)) as blob:
+            with open_upload(work, digest) as blob:
                 try:
                     _unpack(blob, Path(folder, content.path), content.is_file)
                 except OSError as error:

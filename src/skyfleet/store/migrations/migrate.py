@@ -7,11 +7,15 @@ from sqlalchemy import Connection, func, select, text
 
 from skyfleet.errors import SkyfleetError
 
+# While a migration waits for a table, the running services wait behind it.
+LOCK_TIMEOUT = "300ms"
+
 
 def migrate(connection: Connection, revision: str = "head") -> None:
     """In the caller's transaction. Replicas that start together take turns."""
     connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = 0"))
     connection.execute(select(func.pg_advisory_xact_lock(func.hashtextextended("migrations", 0))))
+    connection.execute(select(func.set_config("lock_timeout", LOCK_TIMEOUT, True)))
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
     try:

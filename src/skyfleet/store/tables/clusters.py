@@ -158,7 +158,8 @@ class Job(Owned, Base):
 
     cluster_id: Mapped[UUID] = mapped_column(ForeignKey("clusters.id"))
     number: Mapped[int]
-    command_id: Mapped[UUID] = mapped_column(ForeignKey("commands.id"), unique=True)
+    # The job outlives its command's row.
+    command_id: Mapped[UUID] = mapped_column(unique=True)
     name: Mapped[str | None]
     num_nodes: Mapped[int]
     accelerators: Mapped[dict[str, float]] = mapped_column(Versioned(dict[str, float]))
@@ -170,6 +171,8 @@ class Job(Owned, Base):
     ended_at: Mapped[datetime | None]
     # The agent's last word and all of the logs are stored. Until then a final status is our inference.
     settled: Mapped[bool] = mapped_column(default=False)
+    # A managed job has this for all of its runs.
+    logs_expired: Mapped[bool] = mapped_column(server_default="false")
 
 
 class LogSegment(Owned, Base):

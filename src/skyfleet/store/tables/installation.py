@@ -3,7 +3,7 @@
 from datetime import datetime
 from uuid import UUID
 
-from sqlalchemy import BigInteger, ForeignKey, Index, Text, text
+from sqlalchemy import BigInteger, ForeignKey, Index, Text, func, text
 from sqlalchemy.orm import Mapped, mapped_column
 
 from skyfleet.store.tables.base import Base, Identified, Owned
@@ -58,3 +58,4 @@ class Upload(Owned, Base):
 
     digest: Mapped[str]
     size: Mapped[int] = mapped_column(BigInteger)
+    used_at: Mapped[datetime] = mapped_column(server_default=func.now())

@@ -125,7 +125,7 @@ class ManagedAttempt(Owned, Base):
     # Of its latest launch.
     cluster_name: Mapped[str | None]
     cluster_id: Mapped[UUID | None] = mapped_column(ForeignKey("clusters.id"))
-    command_id: Mapped[UUID | None] = mapped_column(ForeignKey("commands.id"))
+    command_id: Mapped[UUID | None]
     # For admission.
     task: Mapped[int]
     phase: Mapped[Phase] = mapped_column(words(Phase))

@@ -1,0 +1,64 @@
+"""The API's process: its listener, its health, and how it drains."""
+
+import asyncio
+import gc
+import socket
+import warnings
+
+import uvicorn
+from fastapi import FastAPI
+from prometheus_client import REGISTRY
+
+from skyfleet.platform import chores, monitor
+from skyfleet.platform.gauges import FleetGauges
+from skyfleet.platform.health import Health
+from skyfleet.platform.runtime import Runtime
+
+MAX_TUNNEL_MESSAGE_BYTES = 2**20
+# For calls in hand, such as an upload.
+FINISHING_SECONDS = 20
+
+
+def run(runtime: Runtime, app: FastAPI) -> None:
+    settings, health = runtime.settings, Health(runtime, "api")
+
+    class Server(uvicorn.Server):
+        async def main_loop(self) -> None:
+            loop = asyncio.get_running_loop()
+
+            def send_probe() -> None:  # through the loop and its threads, as a call goes
+                asyncio.run_coroutine_threadsafe(asyncio.to_thread(health.answer), loop)
+
+            chores.start(runtime, lambda _: health.probe(send_probe))
+            await super().main_loop()
+
+        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            health.draining.set()
+            # They never end by themselves, and their clients resume at another replica.
+            asyncio.get_running_loop().call_later(settings.drain_seconds, app.state.streams.close)
+            await asyncio.gather(asyncio.to_thread(health.announce), super().shutdown(sockets))
+
+    config = uvicorn.Config(
+        app,
+        host=settings.api_host,
+        port=settings.api_port,
+        ssl_certfile=settings.tls_certificate_file,
+        ssl_keyfile=settings.tls_key_file,
+        forwarded_allow_ips=settings.trusted_proxies,
+        log_config=None,
+        access_log=False,
+        ws="websockets-sansio",
+        ws_max_size=MAX_TUNNEL_MESSAGE_BYTES,
+        ws_per_message_deflate=False,
+        # Pings keep proxies from closing a quiet tunnel. A full one cannot answer them, and is not dead.
+        ws_ping_timeout=None,
+        timeout_lame_duck=settings.drain_seconds,
+        timeout_graceful_shutdown=1 if settings.is_standalone else FINISHING_SECONDS,
+    )
+    REGISTRY.register(FleetGauges(runtime))
+    monitor.serve(settings, health)
+    # Pydantic says this of FastAPI's own body field when a model is built on first use, as ours are.
+    warnings.filterwarnings("ignore", "The 'alias' attribute")
+    gc.freeze()
+    inherited = None if settings.api_socket_fd is None else [socket.socket(fileno=settings.api_socket_fd)]
+    Server(config).run(inherited)

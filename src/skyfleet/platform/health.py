@@ -1,0 +1,56 @@
+"""Whether a replica does its work, shown by a probe that goes the way that its work does."""
+
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Callable
+
+import kombu.exceptions
+import redis
+
+import skyfleet
+from skyfleet.platform import notices
+from skyfleet.platform.runtime import Runtime
+
+SERVICES = ("api", "jobs-controller", "provisioner", "status-refresher")
+PROBE_SECONDS = 4
+READY_SECONDS = 15
+# Every thread of a sound worker may be in a slow step for a while.
+STUCK_SECONDS = 180
+
+
+class Health:
+    def __init__(self, runtime: Runtime, service: str) -> None:
+        self.id = uuid.uuid4().hex
+        self.draining = threading.Event()
+        self._runtime = runtime
+        self._notice = {"service": service, "host": socket.gethostname(), "version": skyfleet.__version__}
+        self._answered_at = -float("inf")
+        self._unanswered_since: float | None = None
+
+    @property
+    def is_ready(self) -> bool:
+        return time.monotonic() - self._answered_at < READY_SECONDS and not self.draining.is_set()
+
+    @property
+    def is_alive(self) -> bool:
+        """False only if a restart may help, which it does not while Redis is away."""
+        since = self._unanswered_since
+        return since is None or time.monotonic() - since < STUCK_SECONDS
+
+    def probe(self, send: Callable[[], object]) -> float:
+        """A chore. What is sent must end in a call of `answer`."""
+        self._unanswered_since = self._unanswered_since or time.monotonic()
+        try:
+            send()
+        except (redis.RedisError, kombu.exceptions.OperationalError):
+            self._unanswered_since = None
+        return PROBE_SECONDS if self.is_ready else 1
+
+    def answer(self) -> None:
+        self._answered_at, self._unanswered_since = time.monotonic(), None
+        self.announce()
+
+    def announce(self) -> None:
+        notices.post(self._runtime, notices.HEALTHY, self.id, self.is_ready and self._notice, READY_SECONDS)

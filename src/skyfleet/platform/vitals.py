@@ -1,0 +1,56 @@
+"""The fleet's state in figures, for the gauges and for `skyfleet doctor`."""
+
+from collections import Counter
+from datetime import timedelta
+from typing import NamedTuple
+
+from sqlalchemy import func, select
+
+from skyfleet.platform import notices
+from skyfleet.platform.health import SERVICES
+from skyfleet.platform.runtime import Runtime
+from skyfleet.store import commands, wakes
+from skyfleet.store.tables import Attempt, Cluster, Wake
+
+QUEUES = (commands.PROVISIONER, commands.STATUS_REFRESHER, wakes.JOBS_CONTROLLER)
+# Some providers take minutes to let a machine go.
+OVERDUE_AFTER = timedelta(minutes=15)
+
+
+class Backlog(NamedTuple):
+    depth: int = 0
+    age_seconds: float = 0
+
+
+def backlogs(runtime: Runtime) -> dict[str, Backlog]:
+    """From Postgres, since Redis may have lost a message or hold it twice."""
+    found = dict.fromkeys(QUEUES, Backlog())
+    due = select(func.count(), func.now() - func.min(Wake.due_at)).where(Wake.due_at <= func.now())
+    for queue, depth, age in [
+        *runtime.read(commands.BACKLOG),
+        (wakes.JOBS_CONTROLLER, *runtime.read(due)[0]),
+    ]:
+        if depth:
+            so_far = found.get(queue, Backlog())
+            found[queue] = Backlog(so_far.depth + depth, max(so_far.age_seconds, age.total_seconds()))
+    return found
+
+
+def healthy_replicas(runtime: Runtime) -> dict[str, int]:
+    counts = Counter(notice["service"] for notice in notices.read(runtime, notices.HEALTHY))
+    return dict.fromkeys(SERVICES, 0) | counts
+
+
+def orphans(runtime: Runtime) -> int:
+    return sum(notices.read(runtime, notices.ORPHANS))
+
+
+def overdue_attempts(runtime: Runtime) -> int:
+    """Those that are over, and whose provider has not let their machines go."""
+    overdue = select(func.count()).where(~Attempt.released, Attempt.finished_at < func.now() - OVERDUE_AFTER)
+    return int(runtime.read(overdue)[0][0])
+
+
+def unheld_lines(runtime: Runtime) -> int:
+    unheld = select(func.count()).where(Cluster.needs_line, Cluster.line_owner_id.is_(None))
+    return int(runtime.read(unheld)[0][0])
