@@ -4,10 +4,12 @@ UV := $(shell command -v uv || echo .tools/bin/uv)
 SYSTEM_PYTHON ?= /usr/bin/python3
 REGION ?= us-east-1
 PROTO_OUT ?= proto
+BASE ?= python:3.13-slim
 KUBE_BED := tests/beds/kube-bed
 LAB_BED := tests/beds/lab-bed
 
 .PHONY: install engines demo test test-infra test-installed test-machines test-kubernetes test-scale test-live
+.PHONY: images up down test-deploy chaos
 .PHONY: lint proto schema api-surface runtime-lock bench bench-scale bench-endurance bench-kubernetes
 
 install: $(UV)
@@ -23,6 +25,18 @@ demo: install
 	$(BIN)/skyfleet status skyfleet-demo
 	$(BIN)/skyfleet down --yes skyfleet-demo
 	@echo "The fleet is still running: try '$(BIN)/skyfleet logs skyfleet-demo', or end it with '$(BIN)/skyfleet api stop'."
+
+images:
+	docker build $(BUILD_FLAGS) --build-arg BASE=$(BASE) --file deploy/Dockerfile --tag skyfleet:compose .
+	docker build $(BUILD_FLAGS) --build-arg BASE=$(BASE) --tag skyfleet-pool:compose deploy/pool
+
+# With MONITORING=1, also Prometheus, Grafana and Jaeger.
+up: images
+	@deploy/up
+
+# It keeps the volumes.
+down:
+	docker compose --file deploy/docker-compose.yml --profile monitoring down
 
 # Postgres, Redis and rclone for the tests: the machine's, or conda-forge's under .tools.
 engines: install
@@ -48,6 +62,10 @@ test-installed: engines
 	$(UV) venv --quiet --python $(SYSTEM_PYTHON) "$$place/venv"; \
 	$(UV) pip install --quiet --link-mode copy --python "$$place/venv" "$$place"/*.whl; \
 	INSTALLED_SKYFLEET="$$place/venv/bin/skyfleet" nice $(BIN)/pytest tests/infra
+
+# Needs root. For example, CHAOS='--seed 7 --faults 100'.
+chaos: engines
+	$(LAB_BED) run $(BIN)/python -m tests.chaos $(CHAOS)
 
 # Other products' reported failures, at their full size.
 test-scale: engines

@@ -1,5 +1,6 @@
 """Postgres and Redis, started as standalone starts them. Run as a module, this installs what is missing."""
 
+import contextlib
 import functools
 import json
 import os
@@ -15,6 +16,7 @@ from skyfleet.standalone import postgres, redis_server
 from skyfleet.standalone.children import Children
 from skyfleet.standalone.engines import find_or_install
 from skyfleet.standalone.home import Home
+from tests.beds.processes import is_alive
 from tests.beds.waiting import eventually
 
 REPOSITORY = Path(__file__).parents[2]
@@ -58,6 +60,15 @@ class Postgres:
 
     def stop(self):
         self._children.stop(["postgres"])
+
+    def crash(self):
+        family = self.processes()
+        for act in (psutil.Process.suspend, psutil.Process.kill):
+            for process in family:
+                with contextlib.suppress(psutil.Error):
+                    act(process)
+        eventually(lambda: not any(is_alive(process.pid) for process in family))
+        self.stop()
 
     def processes(self):
         return _family(self._home, "postgres")

@@ -16,6 +16,7 @@ from skyfleet.client.api import Client
 from skyfleet.client.server import Server
 from skyfleet.config.tenants import Privilege
 from skyfleet.errors import ClusterDoesNotExist
+from skyfleet.platform.health import SERVICES
 from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.settings import Settings
 from skyfleet.providers.local.node import SHORT_ID, kill_processes
@@ -27,8 +28,6 @@ from tests.beds.forking import Forked
 from tests.beds.processes import node_processes
 from tests.beds.waiting import eventually
 
-SERVICES = ("api", "jobs-controller", "provisioner", "status-refresher")
-
 # No GPU is at hand, so this answers two queries as the driver's tool does. A file beside it says how busy.
 NVIDIA_SMI = """#!/bin/sh
 if [ "$1" = "--query-gpu=index,uuid,utilization.gpu,memory.used" ]; then
@@ -39,6 +38,12 @@ fi
 for index in 0 1 2 3; do echo "$index, NVIDIA H100 80GB HBM3, 81559"; done
 echo "4, Tesla T4, 15360"
 """
+
+
+def variables(settings):
+    return {
+        f"SKYFLEET_{name.upper()}": "" if value is None else str(value) for name, value in settings.items()
+    }
 
 
 class Fleet:
@@ -64,9 +69,7 @@ class Fleet:
             **settings,
         }
         self.endpoint = f"http://127.0.0.1:{self.settings['api_port']}"
-        self.environment = clean_environment() | {
-            f"SKYFLEET_{name.upper()}": str(value) for name, value in self.settings.items()
-        }
+        self.environment = clean_environment() | variables(self.settings)
         self.environment["PATH"] = f"{folder / 'bin'}:{os.environ['PATH']}"
         self.runtime = Runtime(Settings(**self.settings))
         self.enrol("alice", "default", self.token)
@@ -115,26 +118,26 @@ class Fleet:
         headers = {"Authorization": f"Bearer {token}"}
         return httpx.Client(base_url=self.endpoint, headers=headers, trust_env=False, timeout=60)
 
-    def start(self, *names):
+    def spawn(self, name, prepare=None, **settings):
+        """A replica, with any settings of its own."""
+        command, path = [SKYFLEET, "service", name], self.folder / f"{name}.log"
+        environment = self.environment | variables(settings)
+        if self._forks:
+            return Forked(command, environment, path, path, prepare=prepare)
+        with path.open("ab") as log:
+            return subprocess.Popen(command, env=environment, stdout=log, stderr=log)
+
+    def start(self, *names, **settings):
         for name in names:
-            command, path = [SKYFLEET, "service", name], self.folder / f"{name}.log"
-            with path.open("ab") as log:
-                if self._forks:
-                    process = Forked(command, self.environment, path, path)
-                else:
-                    process = subprocess.Popen(command, env=self.environment, stdout=log, stderr=log)
-            self.processes[name].append(process)
+            self.processes[name].append(self.spawn(name, **settings))
         if "api" in names:
             eventually(lambda: self.http.get("/healthz").is_success, ignoring=httpx.TransportError)
 
     @contextlib.contextmanager
     def another_api(self, **settings):
         """A replica with settings of its own. Yields its port."""
-        port, log = settings.get("api_port") or free_port(), self.folder / "api.log"
-        own = {
-            f"SKYFLEET_{name.upper()}": str(value) for name, value in (settings | {"api_port": port}).items()
-        }
-        replica = Forked([SKYFLEET, "service", "api"], self.environment | own, log, log)
+        port = settings.get("api_port") or free_port()
+        replica = self.spawn("api", **settings | {"api_port": port})
         try:
             eventually(lambda: not socket.create_connection(("127.0.0.1", port)).close(), ignoring=OSError)
             yield port
@@ -232,6 +235,18 @@ class Fleet:
             for (cluster_id,) in self.sql("SELECT id FROM clusters WHERE name = %s", name)
         ]
         return sorted(path for cluster_id in ids for path in self.folder.glob(f"nodes/*/{cluster_id}-*"))
+
+    @contextlib.contextmanager
+    def provider_refusing_changes(self):
+        """The local provider's lock cannot be opened, so it can list nodes and do nothing else."""
+        lock = self.folder / "nodes/allocation.lock"
+        lock.parent.mkdir(exist_ok=True)
+        (unopenable := lock.with_suffix(".new")).symlink_to(".")
+        unopenable.replace(lock)
+        try:
+            yield
+        finally:
+            lock.unlink()
 
     def assert_nothing_left(self, name):
         ids = [

@@ -18,10 +18,10 @@ _context.set_forkserver_preload(["tests.beds.preloaded"])
 class Forked:
     """As much of Popen as the tests use."""
 
-    def __init__(self, arguments, environment, stdout, stderr, stdin=os.devnull, cwd=None):
+    def __init__(self, arguments, environment, stdout, stderr, stdin=os.devnull, cwd=None, prepare=None):
         streams = [str(path) for path in (stdin, stdout, stderr)]
         self._process = _context.Process(
-            target=_main, args=(arguments, environment, streams, cwd or Path.cwd())
+            target=_main, args=(arguments, environment, streams, cwd or Path.cwd(), prepare)
         )
         self._process.start()
         self.pid, self.kill = self._process.pid, self._process.kill
@@ -51,7 +51,7 @@ def run(arguments, env, input, timeout, cwd=None):
         return subprocess.CompletedProcess(arguments, code, stdout.read_bytes(), stderr.read_bytes())
 
 
-def _main(arguments, environment, streams, cwd):
+def _main(arguments, environment, streams, cwd, prepare):
     from skyfleet.cli.main import main  # noqa: PLC0415 - only in the child
 
     for number, path in enumerate(streams):
@@ -64,4 +64,6 @@ def _main(arguments, environment, streams, cwd):
     os.environ.update(environment)
     sys.path[:0] = filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))
     sys.argv = arguments
+    if prepare:
+        prepare()
     main()

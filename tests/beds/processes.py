@@ -7,15 +7,14 @@ import psutil
 from skyfleet.providers.local.node import NODE_VARIABLE, SHORT_ID
 
 
-def node_processes(tag):
-    """Those of the node with this id, or of every node of the cluster with this hex id."""
+def node_processes(tag=""):
+    """Those of the node with this id, of every node of the cluster with this hex id, or of all."""
     prefix = tag if "-" in tag else tag[:SHORT_ID]
     found = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
-            if process.environ().get(NODE_VARIABLE, "").partition("/")[2].startswith(prefix) and is_alive(
-                process.pid
-            ):
+            node = process.environ().get(NODE_VARIABLE, "").partition("/")[2]
+            if node and node.startswith(prefix) and is_alive(process.pid):
                 found.append(process)
     return found
 

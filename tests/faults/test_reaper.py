@@ -27,18 +27,6 @@ def unrecorded_node(fleet, deployment_id):
         provider.terminate(order.attempt_id)
 
 
-@contextlib.contextmanager
-def provider_refusing_changes(fleet):
-    """Its lock cannot be opened, so it can list nodes and do nothing else."""
-    lock = fleet.folder / "nodes/allocation.lock"
-    lock.unlink()
-    lock.mkdir()
-    try:
-        yield
-    finally:
-        lock.rmdir()
-
-
 def test_a_machine_with_no_record_is_reported_and_another_deployments_is_not_even_seen(fleet):
     with (
         unrecorded_node(fleet, fleet.runtime.deployment.id) as ours,
@@ -54,7 +42,7 @@ def test_a_machine_with_no_record_is_reported_and_another_deployments_is_not_eve
 @pytest.mark.parametrize("purge", [False, True], ids=["down", "purge"])
 def test_a_failed_delete_is_retried_until_the_provider_confirms(fleet, name, purge):
     fleet.launch(name)
-    with provider_refusing_changes(fleet):
+    with fleet.provider_refusing_changes():
         ran = fleet.cli("down", "-y", name, *["--purge"] * purge, expect=0 if purge else 1)
         assert "allocation.lock" in ran.err
         assert len(fleet.nodes(name)) == 1

@@ -75,7 +75,7 @@ def run_worker(runtime: Runtime, queue: str, workflows: Mapping[RequestKind, Wor
 
 
 def _probe_through_celery(runtime: Runtime, health: Health) -> str:
-    """Returns the name of a queue of this replica's own, which is not declared and so leaves nothing in Redis."""
+    """Returns the name of this replica's own queue, which is not declared and so leaves nothing in Redis."""
     name = f"skyfleet:probe:{health.id}"
     runtime.celery.amqp.queues.add(kombu.Queue(name, kombu.Exchange(name), name, no_declare=True))
 

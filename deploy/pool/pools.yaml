@@ -1,0 +1,4 @@
+compose:
+  user: worker
+  identity_file: /keys/client
+  hosts: [pool]
