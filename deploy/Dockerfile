@@ -18,6 +18,7 @@ COPY --from=build /opt/runtimes /opt/runtimes
 COPY --from=build /opt/skyfleet /opt/skyfleet
 ENV PATH=/opt/skyfleet/bin:$PATH \
     PYTHONUNBUFFERED=1 \
+    GRPC_VERBOSITY=ERROR \
     SKYFLEET_RUNTIME_FOLDER=/opt/runtimes \
     SKYFLEET_API_HOST=0.0.0.0 \
     SKYFLEET_LINES_PORT=46581 \

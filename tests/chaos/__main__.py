@@ -9,8 +9,9 @@ from pathlib import Path
 
 import click
 
+from tests.beds.tampering import switch_off_the_reaper
 from tests.chaos.checker import PROMISES, violations
-from tests.chaos.trial import Trial, without_the_reaper
+from tests.chaos.trial import Trial
 
 
 @click.command()
@@ -24,7 +25,7 @@ def main(seed, faults, seconds, no_reaper):
         raise click.UsageError("It changes the firewall, so it needs a network of its own: use 'make chaos'.")
     folder, began = Path(tempfile.mkdtemp(prefix="chaos-")), time.monotonic()
     click.echo(f"Seed {seed}. The services' logs and history.json are in {folder}.")
-    trial = Trial(folder, seed, without_the_reaper if no_reaper else None)
+    trial = Trial(folder, seed, switch_off_the_reaper if no_reaper else None)
     history = trial.run(lambda so_far: len(so_far.faults) >= faults or time.monotonic() - began > seconds)
     (folder / "history.json").write_text(json.dumps(dataclasses.asdict(history), indent=1))
     accepted = [work for work in history.work if work.was_accepted]

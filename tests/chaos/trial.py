@@ -13,7 +13,6 @@ from skyfleet.platform.health import SERVICES
 from skyfleet.providers.local.node import SHORT_ID
 from skyfleet.providers.local.provider import LocalProvider
 from skyfleet.providers.protocol import ProviderContext
-from skyfleet_status_refresher import survey
 from tests.beds.balancer import balancing
 from tests.beds.engines import Postgres, free_port
 from tests.beds.fleet import Fleet
@@ -27,10 +26,6 @@ NODE_QUOTA = 7
 HABITS = [User.use_a_cluster] * 3 + [User.run_a_managed_job] * 4
 CALM_SECONDS = 90
 CLEARING_SECONDS = 15
-
-
-def without_the_reaper():
-    survey.reap = lambda *_: []
 
 
 class Trial:
@@ -64,7 +59,7 @@ class Trial:
         self._postgres = Postgres(self._folder / "postgres")
         stack.callback(self._postgres.stop)
         (self._folder / "runs").mkdir()
-        settings = {"lease_seconds": 2, "survey_seconds": 2, "shortage_seconds": 0}
+        settings = {"lease_seconds": 2, "survey_seconds": 2, "shortage_seconds": 0, "start_seconds": 60}
         self._fleet = fleet = Fleet(self._folder, self._postgres, forks=True, **settings)
         stack.callback(fleet.close)
         account = {"folder": self._folder / "nodes"}

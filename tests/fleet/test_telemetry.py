@@ -41,7 +41,7 @@ def test_one_trace_follows_a_request_through_celery_to_the_agent(running_fleet):
             ("skyfleet-provisioner", "command launch"),
             ("skyfleet-provisioner", "provision"),
             ("skyfleet-provisioner", "agent Submit"),
-            ("skyfleet-status-refresher", "job"),
+            ("skyfleet-agent", "job"),
         }
         eventually(lambda: expected <= spans)
 

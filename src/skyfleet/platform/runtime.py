@@ -11,8 +11,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import celery
-import kombu.exceptions
-import redis
 import structlog
 import tenacity
 from sqlalchemy import Executable, Row, select
@@ -73,7 +71,7 @@ class Runtime:
             _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
             resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, MAX_DESCRIPTORS), hard))
         telemetry.configure(name)
-        tenacity.Retrying(
+        deployment = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(TransientError),
             wait=tenacity.wait_fixed(1),
             stop=tenacity.stop_after_delay(runtime.settings.start_seconds),
@@ -81,16 +79,21 @@ class Runtime:
                 "waiting", why=str(tried.outcome and tried.outcome.exception())
             ),
             reraise=True,
-        )(runtime.require_schema)
-        log.info("service_started", deployment=str(runtime.deployment.id))
+        )(runtime._deployment_once_ready)
+        log.info("service_started", deployment=str(deployment.id))
         return runtime
+
+    def _deployment_once_ready(self) -> Deployment:
+        try:
+            self.require_schema()
+            return self.deployment
+        except OperationalError as error:
+            raise TransientError(f"Cannot reach the database: {error.orig}") from None
 
     def require_schema(self) -> str:
         """Returns its revision. A later release's will do, since migrations only add."""
         try:
             [(revision,)] = self.read(revisions.APPLIED)
-        except OperationalError as error:
-            raise TransientError(f"Cannot reach the database: {error.orig}") from None
         except ProgrammingError:
             raise TransientError("The database is empty. Run 'skyfleet admin init' first.") from None
         if revision < revisions.latest():
@@ -132,7 +135,7 @@ class Runtime:
                 self.celery.send_task(task, args=[str(subject_id)], queue=JOBS_CONTROLLER, ignore_result=True)
             if signals.topics:
                 self.redis.publish(WAKEUP_CHANNEL, " ".join(signals.topics))
-        except (redis.RedisError, kombu.exceptions.OperationalError) as error:
+        except Exception as error:  # even an AttributeError, if Celery closes the channel in mid-send
             log.warning("signal_lost", error=str(error))
 
 

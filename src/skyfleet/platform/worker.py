@@ -14,6 +14,8 @@ import celery.signals
 import kombu
 import structlog
 from celery.exceptions import SecurityWarning
+from celery.worker.consumer import Consumer
+from celery.worker.state import maybe_shutdown
 
 from skyfleet.platform import chores, monitor
 from skyfleet.platform.health import READY_SECONDS, Health
@@ -64,6 +66,7 @@ def run_worker(runtime: Runtime, queue: str, workflows: Mapping[RequestKind, Wor
     runtime.celery.Worker(
         queues=[queue, probes],
         pool_cls="threads",
+        consumer_cls=_PromptConsumer,
         concurrency=runtime.settings.worker_threads,
         quiet=True,
         redirect_stdouts=False,
@@ -72,6 +75,14 @@ def run_worker(runtime: Runtime, queue: str, workflows: Mapping[RequestKind, Wor
         without_heartbeat=True,
     ).start()
     health.announce()
+
+
+class _PromptConsumer(Consumer):
+    def ensure_connected(self, conn: kombu.Connection) -> kombu.Connection:
+        """Celery's own pauses grow to half a minute, which would outlast Redis's absence by as much."""
+        return conn.ensure_connection(
+            interval_start=1, interval_step=1, interval_max=1, callback=maybe_shutdown
+        )
 
 
 def _probe_through_celery(runtime: Runtime, health: Health) -> str:
