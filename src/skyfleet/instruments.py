@@ -27,6 +27,9 @@ PROVIDER_ERRORS = Counter(
     "skyfleet_provider_errors", "Calls that a provider failed or refused.", ["provider", "call", "error"]
 )
 RECOVERIES = Counter("skyfleet_recoveries", "Managed jobs' attempts that another replaced.", ["cause"])
+# Prometheus sees no increase in a series that is born at 1.
+for _cause in ("lost", "preempted", "failed"):
+    RECOVERIES.labels(_cause)
 
 
 @contextlib.contextmanager

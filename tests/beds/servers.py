@@ -8,11 +8,11 @@ from tests.beds.waiting import eventually
 
 
 @contextlib.contextmanager
-def serving(folder, port, *command, **options):
-    with (folder / f"{command[0]}-{port}.log").open("wb") as log:
+def serving(folder, port, *command, host="127.0.0.1", **options):
+    with (folder / f"server-{port}.log").open("wb") as log:
         process = subprocess.Popen(list(map(str, command)), cwd=folder, stdout=log, stderr=log, **options)
     try:
-        eventually(lambda: not socket.create_connection(("127.0.0.1", port)).close(), ignoring=OSError)
+        eventually(lambda: not socket.create_connection((host, port)).close(), ignoring=OSError)
         yield process
     finally:
         process.kill()

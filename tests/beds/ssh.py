@@ -9,10 +9,11 @@ import pytest
 
 
 class Ssh:
-    def __init__(self, cli):
+    def __init__(self, cli, **variables):
         if not (shutil.which("ssh") and shutil.which("rsync")):
             (pytest.fail if os.environ.get("CI") else pytest.skip)("needs ssh and rsync")
         cli("ssh-config", "-y")
+        self._variables = {"PATH": os.environ["PATH"], **variables}
         self.home = Path(cli.environment["HOME"])
         # ssh finds its own config through passwd, and not through HOME.
         self.options = ["-F", str(self.home / ".ssh/config"), "-o", "BatchMode=yes"]
@@ -22,7 +23,7 @@ class Ssh:
         # With none of the user's variables, as when an editor starts it.
         done = subprocess.run(
             [program, *flags, *map(str, arguments)],
-            env={"PATH": os.environ["PATH"]},
+            env=self._variables,
             capture_output=True,
             timeout=60,
             **{"input": b"", **options},

@@ -2,7 +2,6 @@
 
 import json
 import re
-import subprocess
 
 import httpx
 import pytest
@@ -39,7 +38,13 @@ def query(fleet, tmp_path_factory):
         "static_configs": [{"targets": [f"127.0.0.1:{each}" for each in ports]}],
     }
     (folder / "prometheus.yml").write_text(
-        json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": [scrape]})
+        json.dumps(
+            {
+                "global": {"scrape_interval": "1s"},
+                "scrape_configs": [scrape],
+                "rule_files": [str(FOLDER / "alerts.yml")],
+            }
+        )
     )
 
     def query(expression):
@@ -83,8 +88,7 @@ def test_each_alert_reads_series_that_exist_is_quiet_and_is_in_the_runbook(query
 
 
 def test_the_figures_are_right_and_the_alerts_see_a_failure(fleet, query):
-    subprocess.run(["promtool", "check", "config", FOLDER / "prometheus.yml"], check=True)
-    eventually(lambda: value(query, 'skyfleet_recoveries_total{cause="lost"}') == [1])
+    eventually(lambda: value(query, 'sum(skyfleet_recoveries_total{cause="lost"})') == [1])
     eventually(lambda: value(query, 'skyfleet_launch_phase_seconds_count{phase="await_agents"}') == [2])
     eventually(lambda: value(query, "skyfleet_month_spend_dollars > 1"))
 

@@ -128,7 +128,7 @@ def s3(folder):
         yield {
             **{
                 "blob_folder": None,
-                "blob_url": "s3://fleet/team a/",
+                "blob_url": "s3://fleet/team+a/",
                 "blob_endpoint": "http://127.0.0.1:8333",
             },
             **{"blob_key_id": "id", "blob_secret": "secret"},

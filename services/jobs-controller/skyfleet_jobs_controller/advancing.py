@@ -119,9 +119,9 @@ class Step:
             about = {"job_id": job.number, "name": job.name, "reason": decision.reason}
             events.add(self._session, job.tenancy, Subject.JOB, decision.status, **about)
         job.tasks, job.status, job.reason = tasks, decision.status, decision.reason
-        for ended in decision.ended:
-            if tasks[ended.task].recoveries > before[ended.task].recoveries:
-                instruments.RECOVERIES.labels(ended.cause).inc()
+        for attempt in [*decision.ended, *decision.job.attempts.values()]:
+            if attempt.cause and tasks[attempt.task].recoveries > before[attempt.task].recoveries:
+                instruments.RECOVERIES.labels(attempt.cause).inc()
         job.recoveries, job.cost = sum(t.recoveries for t in tasks), sum(t.cost for t in tasks)
         job.infra = next((task.offer.infra for task in reversed(tasks) if task.offer), None)
         callbacks.file_for_changes(self._session, job, self._plan, before, rows)
