@@ -7,9 +7,11 @@ PROTO_OUT ?= proto
 BASE ?= python:3.13-slim
 KUBE_BED := tests/beds/kube-bed
 LAB_BED := tests/beds/lab-bed
+DEPLOY_BED := tests/beds/deploy-bed
+NEED_MORE := chaos deploy infra kubernetes live machines scale
 
 .PHONY: install engines demo test test-infra test-installed test-machines test-kubernetes test-scale test-live
-.PHONY: images up down test-deploy chaos
+.PHONY: images up down beds test-deploy test-chaos chaos
 .PHONY: lint proto schema api-surface runtime-lock bench bench-scale bench-endurance bench-kubernetes
 
 install: $(UV)
@@ -43,16 +45,25 @@ engines: install
 	$(BIN)/python -m tests.beds.engines
 
 test: engines
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --ignore tests/infra --ignore tests/kubernetes --ignore tests/machines --ignore tests/live --ignore tests/scale
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(NEED_MORE:%=--ignore tests/%)
 
 # These need root. The Kubernetes tests wait for half their time, so the others take turns beside them.
 test-infra:
-	$(MAKE) --jobs 2 --keep-going --output-sync test-kubernetes test-installed test-machines
+	$(MAKE) --jobs 2 --keep-going --output-sync test-kubernetes test-machines test-deploy test-chaos test-installed
 
-test-machines: engines
+beds: engines
+	$(KUBE_BED) build && $(LAB_BED) build && $(DEPLOY_BED) build
+
+test-deploy: beds
+	$(DEPLOY_BED) run $(BIN)/pytest --numprocesses 2 --dist loadfile tests/deploy
+
+test-chaos: beds
+	$(LAB_BED) run $(BIN)/pytest tests/chaos
+
+test-machines: beds
 	$(LAB_BED) run $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder tests/machines
 
-test-kubernetes: engines
+test-kubernetes: beds
 	trap '$(KUBE_BED) down' EXIT; $(KUBE_BED) down && $(KUBE_BED) up && $(KUBE_BED) run $(BIN)/pytest tests/kubernetes
 
 # The built wheel, installed outside the checkout where any user can read it.
@@ -100,6 +111,7 @@ bench: engines
 	$(BIN)/python -m benchmarks.standalone
 	$(BIN)/python -m benchmarks.placement
 	$(BIN)/python -m benchmarks.api
+	$(BIN)/python -m benchmarks.recovery
 	[ "$$(id -u)" != 0 ] || $(LAB_BED) run $(BIN)/python -m benchmarks.machines
 	[ "$$(id -u)" != 0 ] || $(LAB_BED) run $(BIN)/python -m benchmarks.aws
 

@@ -30,15 +30,15 @@ FAULTS = {
 }
 
 
-def schedule(seed):
+def schedule(seed, faults=FAULTS):
     """The same for a seed: a pause, a fault, how long it lasts, and a number that picks its victim."""
     chance = random.Random(seed)
     while True:
-        [name] = chance.choices(list(FAULTS), [share for share, _ in FAULTS.values()])
+        [name] = chance.choices(list(faults), [share for share, _ in faults.values()])
         yield (
             chance.uniform(*PAUSE_SECONDS),
             name,
-            chance.uniform(0, FAULTS[name][1]),
+            chance.uniform(0, faults[name][1]),
             chance.randrange(10**6),
         )
 
@@ -53,11 +53,11 @@ class Nemesis:
         self._start_replica, self._running_nodes = start_replica, running_nodes
         self._suffering = {}
 
-    def rage(self, seed, is_enough):
+    def rage(self, plan, is_enough):
         """Returns once all is healed."""
         with ThreadPoolExecutor(32) as threads:
             under_way = []
-            for pause, name, seconds, pick in schedule(seed):
+            for pause, name, seconds, pick in plan:
                 time.sleep(pause)
                 if is_enough():
                     break

@@ -20,7 +20,7 @@ from tests.beds.processes import node_processes
 from tests.beds.waiting import eventually
 from tests.chaos.history import Attempt, History, Run
 from tests.chaos.load import User, read_logs
-from tests.chaos.nemesis import Nemesis
+from tests.chaos.nemesis import FAULTS, Nemesis, schedule
 
 NODE_QUOTA = 7
 HABITS = [User.use_a_cluster] * 3 + [User.run_a_managed_job] * 4
@@ -34,19 +34,19 @@ class Trial:
         self._api_ports = [free_port(), free_port()]
         self.history = History(NODE_QUOTA)
 
-    def run(self, is_enough):
+    def run(self, is_enough, faults=FAULTS):
         with contextlib.ExitStack() as stack:
             self._set_up(stack)
             history, calm, over = self.history, threading.Event(), threading.Event()
             stack.callback(over.set)
             stack.callback(calm.set)
             self._repeat(self._count_nodes, over)
-            users = [User(self._fleet, history, f"u{number}", self._seed) for number in range(len(HABITS))]
+            users = [User(self.fleet, history, f"u{number}", self._seed) for number in range(len(HABITS))]
             busy = [
                 self._repeat(habit.__get__(user), calm) for habit, user in zip(HABITS, users, strict=True)
             ]
-            nemesis = Nemesis(self._fleet, self._postgres, self._start_replica, self._running_nodes, history)
-            nemesis.rage(self._seed, lambda: is_enough(history))
+            nemesis = Nemesis(self.fleet, self._postgres, self._start_replica, self._running_nodes, history)
+            nemesis.rage(schedule(self._seed, faults), lambda: is_enough(history))
             calm.set()
             deadline = time.monotonic() + CALM_SECONDS
             for number, thread in enumerate(busy):
@@ -60,7 +60,7 @@ class Trial:
         stack.callback(self._postgres.stop)
         (self._folder / "runs").mkdir()
         settings = {"lease_seconds": 2, "survey_seconds": 2, "shortage_seconds": 0, "start_seconds": 60}
-        self._fleet = fleet = Fleet(self._folder, self._postgres, forks=True, **settings)
+        self.fleet = fleet = Fleet(self._folder, self._postgres, forks=True, **settings)
         stack.callback(fleet.close)
         account = {"folder": self._folder / "nodes"}
         self._provider = LocalProvider(
@@ -73,7 +73,7 @@ class Trial:
         fleet.cli("quota", "set", "--nodes", NODE_QUOTA)
 
     def _start_replica(self, service, index):
-        return self._fleet.spawn(service, self._sabotage, api_port=self._api_ports[index])
+        return self.fleet.spawn(service, self._sabotage, api_port=self._api_ports[index])
 
     def _repeat(self, act, until):
         def repeat():
@@ -99,7 +99,7 @@ class Trial:
         time.sleep(0.1)
 
     def _gather(self, jobs):
-        fleet, history = self._fleet, self.history
+        fleet, history = self.fleet, self.history
         unfinished = "SELECT kind || ' ' || id FROM commands WHERE finished_at IS NULL"
         with contextlib.suppress(AssertionError):
             eventually(
@@ -122,7 +122,7 @@ class Trial:
             by_key[mark.name.partition(".")[0]].runs.append(run)
 
     def _ask_about(self, work, cluster_id, job_id):
-        client = self._fleet.client
+        client = self.fleet.client
         if work.is_managed:
             job, attempts = client.managed_job(job_id), client.job_attempts(job_id)
             work.attempts = [Attempt(a.cause, a.cluster_id and a.cluster_id.hex[:SHORT_ID]) for a in attempts]

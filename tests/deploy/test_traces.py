@@ -3,12 +3,9 @@
 import fcntl
 import os
 import pty
-import re
 import struct
 import termios
 import threading
-
-import httpx
 
 from tests.beds.cli import Cli
 from tests.beds.engines import free_port
@@ -22,11 +19,22 @@ def test_the_collector_accepts_the_spans_of_each_part_of_a_launch(running_fleet,
     fcntl.ioctl(its, termios.TIOCSWINSZ, struct.pack("4H", 200, 300, 0, 0))
 
     def watch():
-        while True:
+        while True:  # or it would block, once the terminal is full
             screen.extend(os.read(ours, 2**16))
 
     threading.Thread(target=watch, daemon=True).start()
-    command = ["setsid", "--ctty", "otel-tui", "--host", "127.0.0.1", "--http", port, "--grpc", free_port()]
+    command = [
+        "setsid",
+        "--ctty",
+        "otel-tui",
+        "--disable-internal-metrics",
+        "--host",
+        "127.0.0.1",
+        "--http",
+        port,
+        "--grpc",
+        free_port(),
+    ]
     exporting = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{port}", "OTEL_BSP_SCHEDULE_DELAY": "100"}
     with (
         serving(tmp_path, port, *command, stdin=its, env=os.environ | {"TERM": "xterm"}),
@@ -35,6 +43,4 @@ def test_the_collector_accepts_the_spans_of_each_part_of_a_launch(running_fleet,
         Cli(fleet.cli.environment | exporting, forks=True)("launch", "-y", "-c", "traced", "true")
 
         for part in (b"cli", b"api", b"provisioner", b"agent"):
-            eventually(lambda part=part: b"skyfleet-" + part in screen or print(screen[-3000:]), seconds=5)
-        print(httpx.get("http://127.0.0.1:8888/metrics").text, re)
-        assert 0
+            eventually(lambda part=part: b"skyfleet-" + part in screen)

@@ -10,7 +10,7 @@ import pytest
 from tests.beds import tampering
 from tests.beds.balancer import balancing
 from tests.beds.cli import Cli
-from tests.beds.engines import free_port
+from tests.beds.engines import Postgres, free_port
 from tests.beds.monitored import status_of
 from tests.beds.waiting import eventually
 
@@ -137,3 +137,16 @@ def test_a_service_waits_for_its_database_if_told_to(fleet, postgres):
         eventually(lambda: status_of(port, "/readyz") == 200)
     finally:
         early.kill()
+
+
+def test_a_command_typed_while_the_database_restarts_waits_for_it(running_fleet, tmp_path):
+    postgres = Postgres(tmp_path)
+    try:
+        with running_fleet(postgres=postgres) as fleet, ThreadPoolExecutor(1) as thread:
+            postgres.stop()
+            asking = thread.submit(fleet.cli, "status")
+            time.sleep(2 * PATIENCE_AT_FIRST_SECONDS)
+            postgres.start()
+            assert "No clusters" in (ran := asking.result()).out + ran.err
+    finally:
+        postgres.stop()

@@ -108,7 +108,10 @@ class Transport:
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(TransientError),
             wait=tenacity.wait_exponential(multiplier=0.1, max=1),
-            stop=tenacity.stop_after_delay(self._patience) & tenacity.stop_after_attempt(2),
+            # Read at each try, since the first answer may be the one that says to come back.
+            stop=lambda tried: (
+                tried.attempt_number > 1 and (tried.seconds_since_start or 0) >= self._patience
+            ),
             reraise=True,
         )
         return retrying(attempt)
