@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
+from skyfleet.client.transport import PATIENCE_AT_FIRST_SECONDS
 from tests.beds import tampering
 from tests.beds.balancer import balancing
 from tests.beds.cli import Cli

@@ -60,7 +60,7 @@ Step = Callable[["Work"], Outcome]
 
 @dataclass(frozen=True)
 class Workflow:
-    """A command's row names its step, so renaming one needs a migration."""
+    """A command's row names its step, so the next release must still have each."""
 
     steps: Sequence[Step]
     # Run after a failure or a cancellation, from wherever the steps had got to.
