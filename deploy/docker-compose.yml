@@ -56,17 +56,28 @@ services:
     image: chrislusf/seaweedfs:4.18
     restart: unless-stopped
     user: "1000:1000"
-    # Only its S3 port asks for a key, so the others stay on loopback.
-    entrypoint: >-
-      weed server -dir=/data -ip=127.0.0.1 -ip.bind=127.0.0.1 -s3 -s3.ip.bind=0.0.0.0 -s3.port.iceberg=0
-      -master.volumeSizeLimitMB=1024 -volume.max=1000 -volume.preStopSeconds=0
-    environment: {AWS_ACCESS_KEY_ID: skyfleet, AWS_SECRET_ACCESS_KEY: "${S3_SECRET}"}
+    # Only its S3 port asks for a key, so the others stay on loopback. One more opens beside that, through which
+    # anyone could become its admin, unless it wants a certificate that nobody has.
+    entrypoint:
+      - sh
+      - -ec
+      - >-
+        echo "$$CERTIFICATE" | base64 -d >/tmp/certificate.pem;
+        exec weed server -dir=/data -ip=127.0.0.1 -ip.bind=127.0.0.1 -s3 -s3.ip.bind=0.0.0.0 -s3.port.iceberg=0
+        -master.volumeSizeLimitMB=1024 -volume.max=1000 -volume.preStopSeconds=0
+    environment:
+      AWS_ACCESS_KEY_ID: skyfleet
+      AWS_SECRET_ACCESS_KEY: ${S3_SECRET}
+      CERTIFICATE: ${S3_CERTIFICATE:?run make up}
+      WEED_GRPC_CA: /tmp/certificate.pem
+      WEED_GRPC_S3_CERT: /tmp/certificate.pem
+      WEED_GRPC_S3_KEY: /tmp/certificate.pem
     volumes: ["s3:/data"]
     healthcheck: {<<: *often, test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8333/healthz"]}
 
   migrate:
     <<: *ours
-    command: [admin, init, --enable, ssh]
+    command: [admin, init, --keep-providers, --enable, ssh]
     environment: {<<: *settings, SKYFLEET_ADMIN_TOKEN: "${ADMIN_TOKEN:?run make up}"}
     depends_on:
       postgres: {condition: service_healthy}

@@ -19,7 +19,7 @@ def is_exporting() -> bool:
     return any(os.environ.get(f"OTEL_EXPORTER_OTLP_{name}") for name in ("ENDPOINT", "TRACES_ENDPOINT"))
 
 
-def provider_for(service: str, timeout: float | None = None) -> "TracerProvider":
+def tracer_provider(service: str, timeout: float | None = None) -> "TracerProvider":
     from opentelemetry.sdk.resources import Resource  # noqa: PLC0415
     from opentelemetry.sdk.trace import TracerProvider  # noqa: PLC0415
     from opentelemetry.sdk.trace.export import BatchSpanProcessor  # noqa: PLC0415
@@ -41,7 +41,7 @@ def traceparent() -> str | None:
 
 
 @contextlib.contextmanager
-def of_command(name: str) -> Iterator[None]:
+def command_trace(name: str) -> Iterator[None]:
     """All of one command's calls are one trace. Its own span is sent only if this side has a collector."""
     global _of_command
     if not is_exporting():
@@ -50,7 +50,7 @@ def of_command(name: str) -> Iterator[None]:
         return
     from opentelemetry import propagate, trace  # noqa: PLC0415
 
-    provider, carrier = provider_for("cli", CLI_EXPORT_SECONDS), {"traceparent": traceparent() or ""}
+    provider, carrier = tracer_provider("cli", CLI_EXPORT_SECONDS), {"traceparent": traceparent() or ""}
     span = provider.get_tracer("skyfleet").start_span(name, propagate.extract(carrier))
     propagate.inject(carrier, trace.set_span_in_context(span))
     _of_command = carrier["traceparent"]

@@ -11,7 +11,7 @@ from tests.beds.engines import REPOSITORY
 from tests.beds.servers import make_certificate, serving
 
 BED = Path(os.environ.get("DEPLOY_BED_DIR", "/tmp/deploy-bed"))
-RELEASE, NAMESPACE, WORKLOADS = "fleet", "fleet-system", "fleet-tasks"
+RELEASE, NAMESPACE, WORKLOADS = "skyfleet", "fleet-system", "fleet-tasks"
 # The bed's /etc/hosts has it.
 HOST, PORT = kube.NODE, 8443
 

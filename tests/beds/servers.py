@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+import ssl
 import subprocess
 
 from tests.beds.waiting import eventually
@@ -26,3 +27,15 @@ def make_certificate(folder, name, subject="IP:127.0.0.1"):
     files = ["-addext", f"subjectAltName={subject}", "-out", certificate, "-keyout", key]
     subprocess.run([*command.split(), f"/CN={name}", *files], check=True, capture_output=True)
     return certificate, key
+
+
+def demands_a_certificate(host, port):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context.set_alpn_protocols(["h2"])
+    try:
+        with context.wrap_socket(socket.create_connection((host, port), timeout=10)) as connection:
+            connection.recv(1)
+    except ssl.SSLError as error:
+        return "CERTIFICATE" in error.reason
+    return False

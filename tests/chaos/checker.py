@@ -10,7 +10,9 @@ def requests_end(history):
     for call in history.calls:
         if call.request_id and call.status not in FINAL_REQUESTS:
             yield f"{call.kind} {call.subject} was accepted, and is {call.status or 'unknown to the server'}"
-        if "Internal error" in (call.error or ""):
+        elif "Internal error" in (call.error or "") or (
+            call.status == "FAILED" and call.cluster not in history.struck
+        ):
             yield f"{call.kind} {call.subject}: {call.error}"
     yield from (f"{request} never ended" for request in history.unfinished_requests)
     yield from history.client_troubles
@@ -58,7 +60,7 @@ def logs_are_whole(history):
         if work.status == "SUCCEEDED":
             if work.stored_logs[-1:] != [[whole] * work.nodes]:
                 yield f"{work.key} succeeded, and its stored log is cut short"
-            if not work.is_managed and work.followed_logs not in ([], [whole] * work.nodes):
+            if work.followed_logs[-work.nodes :] != [whole] * work.nodes:
                 yield f"{work.key} succeeded, and its follower missed the end"
 
 

@@ -14,6 +14,7 @@ class Call:
     # As the server says at the end.
     status: str | None = None
     error: str | None = None
+    cluster: str | None = None
 
 
 @dataclass

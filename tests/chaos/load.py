@@ -17,6 +17,7 @@ from skyfleet.schemas.requests import (
     JobsLaunchRequest,
     LaunchRequest,
     RequestKind,
+    StartRequest,
 )
 from tests.chaos.history import Call, Work
 
@@ -84,7 +85,7 @@ class User:
     def _make_move(self, move, name, work):
         if move == "restart":
             self._wait(self._submit("stop", name, None))
-            self._wait(self._submit("start", name, None))
+            self._wait(self._submit("start", name, StartRequest(retry_until_up=True)))
         call = self._submit("exec", name, ExecRequest(task=self._task(work)))
         work.was_given_up = move in ("cancel", "withdraw")
         if move == "withdraw" and call.request_id:

@@ -108,7 +108,9 @@ class Trial:
         history.unfinished_requests = [request for (request,) in fleet.sql(unfinished)]
         history.machines_left = [node.id for node in self._provider.observe()]
         history.machines_left += [f"process {process.pid}" for process in node_processes()]
+        clusters = {name: its.hex[:SHORT_ID] for name, its in fleet.sql("SELECT name, id FROM clusters")}
         for call in (each for each in history.calls if each.request_id):
+            call.cluster = clusters.get(call.subject)
             with contextlib.suppress(NotFoundError):
                 request = fleet.client.request(call.request_id)
                 call.status, call.error = request.status, request.error

@@ -8,8 +8,10 @@ import httpx
 import pytest
 
 from skyfleet.platform.health import SERVICES
+from tests.beds import manual
 from tests.beds.cli import Cli, clean_environment
 from tests.beds.engines import REPOSITORY
+from tests.beds.servers import demands_a_certificate
 from tests.beds.waiting import eventually
 
 
@@ -31,12 +33,13 @@ def up(deploy):
 
 
 @pytest.mark.timeout(400)
-def test_a_task_runs_in_the_pool_and_all_is_there_after_a_restart(deploy, tmp_path):
+def test_a_task_runs_in_the_pool_and_all_is_there_after_a_restore(deploy, tmp_path):
     printed = up(deploy)
     cli = Cli(clean_environment() | printed | {"HOME": str(tmp_path)}, forks=True)
     (tmp_path / "work").mkdir()
     (tmp_path / "work/file").write_text("uploaded\n")
-    [postgres] = compose(deploy, "exec", "api", "getent", "hosts", "postgres").split()[:1]
+    postgres, s3 = compose(deploy, "exec", "api", "getent", "hosts", "postgres", "s3").split()[::2]
+    assert demands_a_certificate(s3, 18333)
     script = "cat file; whoami; ls /opt/skyfleet; "
     script += f"timeout 1 bash -c ': </dev/tcp/{postgres}/5432' || echo walled off"
 
@@ -54,11 +57,13 @@ def test_a_task_runs_in_the_pool_and_all_is_there_after_a_restart(deploy, tmp_pa
         reply = httpx.get("http://127.0.0.1:9090/api/v1/query", params=query, trust_env=False)
         return [each["value"][1] for each in reply.json()["data"]["result"]] == [str(len(SERVICES))]
 
-    compose(deploy, "stop", *SERVICES, "postgres", "redis", "s3")
+    manual.follow("Back up Compose", tmp_path, deploy)
     (deploy / ".env").rename(deploy / "kept")
     assert subprocess.run([deploy / "up"], check=False).returncode == 1
     (deploy / "kept").rename(deploy / ".env")
-    assert up(deploy) == printed
+    cli("secret", "set", "LATER", input=b"than the backup")
+    manual.follow("Restore Compose", tmp_path, deploy)
+    assert "LATER" not in cli("secret", "ls").out
     assert "uploaded" in cli("logs", "first", 1).out
     assert "again" in cli("exec", "first", "echo again").out
     eventually(scraped, ignoring=(httpx.TransportError, ValueError))

@@ -104,5 +104,7 @@ def test_the_figures_are_right_and_the_alerts_see_a_failure(fleet, query):
         firing = eventually(lambda alert=alert: query(ALERTS[f"Skyfleet{alert}"]["expr"]))
         assert [series["metric"] for series in firing] == [labels]
     assert value(query, 'skyfleet_queue_depth{queue="provisioner"}') == [1]
+    fleet.kill("status-refresher")
+    assert eventually(lambda: value(query, ALERTS["SkyfleetClustersUnheard"]["expr"])) == [1]
     fleet.redis.stop()
     assert eventually(lambda: query(ALERTS["SkyfleetStoreDown"]["expr"]))[0]["metric"] == {"store": "redis"}

@@ -4,12 +4,14 @@ import contextlib
 import io
 import os
 import shutil
+import signal
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from urllib.parse import quote
 
+import httpx
 import psycopg
 import pytest
 import redis
@@ -124,20 +126,23 @@ def s3(folder):
     flags = "-dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 -s3 -s3.port.iceberg=0"
     flags += " -master.volumeSizeLimitMB=128 -volume.max=50"
     key = {"AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "secret"}
-    with serving(folder, 8333, "weed", "server", *flags.split(), env=os.environ | key):
-        yield {
-            **{
-                "blob_folder": None,
-                "blob_url": "s3://fleet/team+a/",
-                "blob_endpoint": "http://127.0.0.1:8333",
+    with serving(folder, 8333, "weed", "server", *flags.split(), env=os.environ | key) as process:
+        yield (
+            process,
+            {
+                **{
+                    "blob_folder": None,
+                    "blob_url": "s3://fleet/team+a/",
+                    "blob_endpoint": "http://127.0.0.1:8333",
+                },
+                **{"blob_key_id": "id", "blob_secret": "secret"},
             },
-            **{"blob_key_id": "id", "blob_secret": "secret"},
-        }
+        )
 
 
 @pytest.fixture(scope="module")
 def fleet(running_fleet, pooler, redis_group, s3):
-    with running_fleet(postgres=pooler, database_is_pooled=True, **redis_group[2], **s3) as fleet:
+    with running_fleet(postgres=pooler, database_is_pooled=True, **redis_group[2], **s3[1]) as fleet:
         yield fleet
 
 
@@ -161,6 +166,41 @@ def test_uploads_jobs_and_logs_work_through_a_failover_of_redis(fleet, redis_gro
     eventually(lambda: fleet.cli("doctor"), ignoring=AssertionError)
     assert not (fleet.folder / "blobs").exists()
     fleet.do("down", "c")
+
+
+def test_while_s3_hangs_the_rest_works_and_no_log_is_lost(fleet, s3, name):
+    job_id = fleet.launch(name, run="echo stored")
+    fleet.logs(name, job_id)
+    with ThreadPoolExecutor(20) as threads:
+        s3[0].send_signal(signal.SIGSTOP)
+        try:
+            readers = [threads.submit(fleet.logs, name, job_id) for _ in range(20)]
+            waiting = fleet.exec(name, "seq 3")
+            fleet.await_output(name, waiting, "3")
+            fleet.exec(name, f"touch {fleet.folder}/ran")
+            eventually((fleet.folder / "ran").exists)
+            assert not any(reader.done() for reader in readers)
+        finally:
+            s3[0].send_signal(signal.SIGCONT)
+    assert [reader.result()[1] for reader in readers] == [{"0-head": b"stored\n"}] * 20
+    assert fleet.logs(name, waiting)[1] == {"0-head": b"1\n2\n3\n"}
+
+
+def test_while_s3_refuses_a_clusters_line_stays_open_and_an_alert_can_see_it(fleet, name):
+    port, nowhere = free_port(), {"blob_endpoint": f"http://127.0.0.1:{free_port()}"}
+    fleet.kill("status-refresher")
+    fleet.start("status-refresher", **nowhere)
+    job_id = fleet.launch(name, run="seq 3")
+    eventually(lambda: "logs_not_stored" in fleet.log("status-refresher"))
+    fleet.exec(name, "true")
+    assert "line_failed" not in fleet.log("status-refresher")
+    with fleet.another_api(monitor_port=port, **nowhere):
+        eventually(lambda: 'up{store="blobs"} 0' in httpx.get(f"http://127.0.0.1:{port}/metrics").text)
+
+    fleet.kill("status-refresher")
+    fleet.start("status-refresher")
+    job, streams = fleet.logs(name, job_id)
+    assert (job.status, streams) == ("SUCCEEDED", {"0-head": b"1\n2\n3\n"})
 
 
 def test_through_the_pooler_times_are_in_utc_and_a_frozen_transaction_is_ended(fleet):

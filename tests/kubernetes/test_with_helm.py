@@ -16,11 +16,12 @@ import yaml
 import skyfleet
 from skyfleet.platform.health import SERVICES
 from skyfleet.platform.settings import Settings
-from tests.beds import chart, kube
+from tests.beds import chart, kube, manual
 from tests.beds.chart import RELEASE, VALUES, WORKLOADS, helm, kubectl
 from tests.beds.cli import Cli, clean_environment
 from tests.beds.engines import REPOSITORY
 from tests.beds.network_policies import allows
+from tests.beds.servers import demands_a_certificate
 from tests.beds.ssh import Ssh
 from tests.beds.waiting import eventually
 
@@ -164,6 +165,7 @@ def test_the_network_policies_allow_each_flow_that_there_is_and_nothing_from_a_t
         if allows(policies, None, its, port)
     }
     assert open_to_all == {("api", 46580)}
+    assert demands_a_certificate(chart.pods()[f"{RELEASE}-s3-0"]["status"]["podIP"], 18333)
 
 
 def test_only_two_services_have_rights_and_those_are_the_examples(cli):
@@ -182,6 +184,16 @@ def test_only_two_services_have_rights_and_those_are_the_examples(cli):
     assert rules[0] == rules[1]
     budgets = kube.get("poddisruptionbudgets", namespace=chart.NAMESPACE)
     assert [budget["status"]["disruptionsAllowed"] for budget in budgets] == [1] * len(SERVICES)
+
+
+def test_a_backup_restores(cli, tmp_path):
+    manual.follow("Back up the chart", tmp_path, namespace=chart.NAMESPACE)
+    cli("secret", "set", "LATER", input=b"than the backup")
+    manual.follow("Restore the chart", tmp_path, namespace=chart.NAMESPACE)
+
+    assert "LATER" not in eventually(lambda: cli("secret", "ls"), ignoring=AssertionError).out
+    assert "again" in cli("exec", "kept", "echo again").out
+    assert yaml.safe_load((tmp_path / "skyfleet-keys.yaml").read_text())["data"] == keys()
 
 
 def test_with_external_stores_nothing_is_bundled_or_generated_and_the_settings_are_whole():

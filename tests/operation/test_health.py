@@ -1,6 +1,8 @@
 """Health, draining, and `skyfleet doctor`."""
 
 import signal
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -62,14 +64,17 @@ def test_a_worker_is_ready_only_while_messages_make_the_round_trip(fleet):
 
     fleet.redis.stop()
     eventually(lambda: status_of(port, "/readyz") == 503)
-    time.sleep(3)
+    time.sleep(1)
     assert status_of(port, "/livez") == 200  # a restart would not bring Redis back
     fleet.redis.start()
     eventually(lambda: status_of(port, "/readyz") == 200)
 
     fleet.processes["provisioner"][0].send_signal(signal.SIGUSR2)
     fleet.http.post("/v1/check", json={}).raise_for_status()
-    eventually(lambda: (status_of(port, "/readyz"), status_of(port, "/livez")) == (503, 503))
+    for alive in (200, 503):  # at first it may only be busy
+        eventually(
+            lambda alive=alive: (status_of(port, "/readyz"), status_of(port, "/livez")) == (503, alive)
+        )
     fleet.kill("provisioner")
 
 
@@ -151,3 +156,13 @@ def test_a_command_typed_while_the_database_restarts_waits_for_it(running_fleet,
             assert "No clusters" in (ran := asking.result()).out + ran.err
     finally:
         postgres.stop()
+
+
+def test_a_service_loads_nothing_of_the_client():
+    """`from skyfleet import MODULE` would, through the package's lazy SDK, and no import rule sees that."""
+    load = "import sys, importlib.metadata as m\nfor s in m.entry_points(group='skyfleet.services'): s.load()"
+    loaded = subprocess.check_output(
+        [sys.executable, "-c", f"{load}\nprint(*sys.modules)"], text=True
+    ).split()
+    assert "skyfleet_api.main" in loaded
+    assert not {"skyfleet.sdk", "skyfleet.client", "boto3"} & set(loaded)

@@ -92,7 +92,16 @@ def test_the_services_work_and_start_on_a_later_releases_schema(fleet, name):
     for table in ("commands", "clusters", "jobs"):
         fleet.sql(f"ALTER TABLE {table} ADD later int NOT NULL DEFAULT 0")
     fleet.sql("UPDATE alembic_version SET version_num = '9999'")
+    fleet.admin("init", token=fleet.token)
     fleet.kill("provisioner")
     fleet.start("provisioner")
 
     assert fleet.output(name, "echo still") == "still\n"
+
+
+def test_an_upgrade_can_add_a_provider_and_leave_alone_one_that_an_admin_disabled(fleet):
+    fleet.admin("init", "--enable=ssh", token=fleet.token)
+    fleet.admin("disable", "ssh", "-y")
+    fleet.admin("init", "--keep-providers", "--enable=ssh", "--enable=k8s", token=fleet.token)
+    present = fleet.sql("SELECT provider FROM accounts WHERE sealed_config IS NOT NULL ORDER BY 1")
+    assert present == [("kubernetes",), ("local",)]

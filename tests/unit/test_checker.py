@@ -33,7 +33,9 @@ def test_a_recovery_from_a_real_loss_breaks_nothing():
     [
         ("call", {"status": "RUNNING"}, "requests_end"),
         ("call", {"status": None}, "requests_end"),
-        ("call", {"status": "FAILED", "error": "Internal error (KeyError)."}, "requests_end"),
+        ("call", {"status": "FAILED", "error": "Internal error.", "cluster": "c1"}, "requests_end"),
+        ("call", {"status": "FAILED", "error": "No.", "cluster": "c2"}, "requests_end"),
+        ("job", {"followed_logs": []}, "logs_are_whole"),
         ("history", {"unfinished_requests": ["down 1"]}, "requests_end"),
         ("job", {"status": None}, "no_job_is_lost"),
         ("job", {"status": "FAILED_CONTROLLER"}, "no_job_is_lost"),

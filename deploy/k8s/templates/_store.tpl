@@ -1,4 +1,4 @@
-{{/* A bundled store. Takes `root`, `name`, `user`, `port`, `folder`, `sockets`, and the rest of its `container`. */}}
+{{/* A bundled store. Takes `root`, `name`, `user`, `port`, `folder`, `sockets`, `hasSecret`, and the rest of its `container`. */}}
 {{- define "skyfleet.store" -}}
 {{- $it := list .root .name }}{{ $values := index .root.Values .name -}}
 ---
@@ -29,6 +29,9 @@ spec:
       volumes:
         - {name: tmp, emptyDir: {}}
         - {name: run, emptyDir: {}}
+        {{- if .hasSecret }}
+        - {name: secret, secret: {secretName: {{ include "skyfleet.name" .root }}-{{ .name }}}}
+        {{- end }}
       containers:
         - name: {{ .name }}
           image: {{ quote $values.image }}
@@ -38,6 +41,9 @@ spec:
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
             - {name: run, mountPath: /var/run/{{ .sockets | default .name }}}
+            {{- if .hasSecret }}
+            - {name: secret, mountPath: /etc/{{ .name }}}
+            {{- end }}
             {{- with .folder }}
             - {name: data, mountPath: {{ . }}}
             {{- end }}

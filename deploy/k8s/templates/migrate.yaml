@@ -30,7 +30,8 @@ spec:
             - admin
             - init
             - {{ printf "--user=%s" .Values.adminUser | quote }}
-            {{- if and .Release.IsInstall .Values.workloads.namespaces }}
+            - --keep-providers
+            {{- if .Values.workloads.namespaces }}
             - --enable=k8s
             {{- end }}
           {{- include "skyfleet.ourContainer" (list . $options) | nindent 10 }}

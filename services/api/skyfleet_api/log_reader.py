@@ -41,7 +41,7 @@ class LogReader:
 
     async def skip_to_last(self, lines: int) -> None:
         live = await self._live_snapshot()
-        self.offsets = await asyncio.to_thread(self._offsets_of_last, lines, live)
+        self.offsets = await self._runtime.with_blobs(self._offsets_of_last, lines, live)
 
     async def so_far(self) -> AsyncIterator[LogChunk]:
         live = await self._live_snapshot()
@@ -96,7 +96,7 @@ class LogReader:
                     return
                 self._last_segment = segment.seq
                 if segment.offset + segment.size > self.offsets.get(segment.stream, 0):
-                    for chunk in self._unseen([await asyncio.to_thread(self._load, segment)]):
+                    for chunk in self._unseen([await self._runtime.with_blobs(self._load, segment)]):
                         yield chunk
             if len(segments) < jobs.SEGMENTS_PER_QUERY:
                 return

@@ -55,7 +55,9 @@ def run(runtime: Runtime, app: FastAPI) -> None:
         timeout_lame_duck=settings.drain_seconds,
         timeout_graceful_shutdown=1 if settings.is_standalone else FINISHING_SECONDS,
     )
-    REGISTRY.register(FleetGauges(runtime))
+    if settings.monitor_port:
+        REGISTRY.register(gauges := FleetGauges(runtime))
+        chores.start(runtime, gauges.watch_blobs)
     monitor.serve(settings, health)
     # Pydantic says this of FastAPI's own body field when a model is built on first use, as ours are.
     warnings.filterwarnings("ignore", "The 'alias' attribute")

@@ -8,7 +8,7 @@ from uuid import UUID
 from sqlalchemy import bindparam, func, update
 from sqlalchemy.orm import Session
 
-from skyfleet import instruments
+from skyfleet.instruments import RECOVERIES
 from skyfleet.lifecycle.managed import Phase
 from skyfleet.platform.runtime import Runtime
 from skyfleet.schemas.events import Subject
@@ -121,7 +121,7 @@ class Step:
         job.tasks, job.status, job.reason = tasks, decision.status, decision.reason
         for attempt in [*decision.ended, *decision.job.attempts.values()]:
             if attempt.cause and tasks[attempt.task].recoveries > before[attempt.task].recoveries:
-                instruments.RECOVERIES.labels(attempt.cause).inc()
+                RECOVERIES.labels(attempt.cause).inc()
         job.recoveries, job.cost = sum(t.recoveries for t in tasks), sum(t.cost for t in tasks)
         job.infra = next((task.offer.infra for task in reversed(tasks) if task.offer), None)
         callbacks.file_for_changes(self._session, job, self._plan, before, rows)

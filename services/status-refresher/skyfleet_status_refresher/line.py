@@ -9,7 +9,7 @@ import structlog
 from sqlalchemy.exc import IntegrityError
 
 from skyfleet.bundle.bundles import is_outdated
-from skyfleet.errors import SkyfleetError
+from skyfleet.errors import SkyfleetError, TransientError
 from skyfleet.lifecycle.reports import HEAD_SILENT, AgentReport
 from skyfleet.nodes.channels import dial_async
 from skyfleet.platform.accounts import provider_of_attempt
@@ -28,6 +28,7 @@ from skyfleet_status_refresher.lookout import Lookout
 # Short at first, so that a silent head is soon reported; then long enough for a slow path.
 CONNECT_SECONDS = (3, 12)
 UPGRADE_RETRY_SECONDS = 60
+STORE_RETRY_SECONDS = 2
 CALL_SECONDS = 10
 EXPLANATION_SECONDS = 1.5
 # A segment is cut at this size. With one more chunk it still fits a gRPC message.
@@ -222,6 +223,12 @@ class Line:
 
     async def _store_pending(self, number: int) -> None:
         async with self._storing:
-            if (chunks := self.logs.pending_after(number, {})) and (job := self._jobs.get(number)):
-                await asyncio.to_thread(self._ledger.store_segments, job, chunks)
-                self.logs.mark_stored(chunks)
+            while (chunks := self.logs.pending_after(number, {})) and (job := self._jobs.get(number)):
+                try:
+                    await self._runtime.with_blobs(self._ledger.store_segments, job, chunks)
+                except TransientError as error:  # the line stays open, for commands and tunnels
+                    log.warning("logs_not_stored", error=str(error))
+                    await asyncio.sleep(STORE_RETRY_SECONDS)
+                else:
+                    self.logs.mark_stored(chunks)
+                    return

@@ -42,6 +42,7 @@ def admin() -> None:
 @click.option(
     "--enable", multiple=True, metavar="PROVIDER", help="Give the workspace an account for this provider."
 )
+@click.option("--keep-providers", is_flag=True, help="Leave alone a provider that it has, or once had.")
 @click.option("--aws-if-configured", is_flag=True, hidden=True)
 @click.option(
     "--kubeconfig",
@@ -66,6 +67,7 @@ def init(
     role: str | None,
     local_nodes: Path | None,
     enable: Sequence[str],
+    keep_providers: bool,
     aws_if_configured: bool,
     kubeconfig: str | None,
     ssh_config: Path | None,
@@ -99,7 +101,14 @@ def init(
         reraise=True,
     )
     once_it_answers(
-        bootstrap, Runtime(settings), user, workspace, token, Role(role) if role else None, accounts
+        bootstrap,
+        Runtime(settings),
+        user,
+        workspace,
+        token,
+        Role(role) if role else None,
+        accounts,
+        keep_providers,
     )
     click.echo("The database is ready.")
 

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 import skyfleet
-from skyfleet import tracing
 from skyfleet.errors import SkyfleetError
+from skyfleet.tracing import command_trace
 
 # Each command's module and summary, so that `--help` imports none of them. No summary hides it.
 COMMANDS = {
@@ -95,7 +95,7 @@ def cli(context: click.Context, workspace: str | None) -> None:
     if workspace:
         os.environ["SKYFLEET_WORKSPACE"] = workspace
     if context.invoked_subcommand not in ("admin", "service"):
-        context.with_resource(tracing.of_command(f"skyfleet {context.invoked_subcommand}"))
+        context.with_resource(command_trace(f"skyfleet {context.invoked_subcommand}"))
 
 
 def main() -> None:

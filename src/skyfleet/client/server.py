@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from urllib.parse import quote, urlsplit
 
 import skyfleet
-from skyfleet import tracing
 from skyfleet.client import saved
 from skyfleet.config import files
 from skyfleet.errors import SkyfleetError
 from skyfleet.schemas.common import VERSION_HEADER, WORKSPACE_HEADER
 from skyfleet.standalone import launcher
 from skyfleet.standalone.home import Home
+from skyfleet.tracing import traceparent
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Server:
             "Authorization": self.token and f"Bearer {self.token}",
             WORKSPACE_HEADER: quote(self.workspace or "", errors="replace"),
             VERSION_HEADER: skyfleet.__version__,
-            "traceparent": tracing.traceparent(),
+            "traceparent": traceparent(),
         }
         return {name: value for name, value in given.items() if value}
 

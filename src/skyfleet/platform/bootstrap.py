@@ -14,8 +14,8 @@ from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.trust import Trust
 from skyfleet.schemas.identity import Role
 from skyfleet.store import audit, people, tokens, workspaces
-from skyfleet.store.migrations.migrate import migrate
-from skyfleet.store.tables import Deployment, Token
+from skyfleet.store.migrations.migrate import LaterSchemaError, migrate
+from skyfleet.store.tables import Account, Deployment, Token
 
 
 def bootstrap(
@@ -25,6 +25,7 @@ def bootstrap(
     token: str,
     role: Role | None,
     accounts: Mapping[str, Mapping[str, Any]],
+    keep_providers: bool,
 ) -> None:
     """With no role, the user is a server admin."""
     try:
@@ -36,6 +37,9 @@ def bootstrap(
     with runtime.transaction() as session:
         try:
             migrate(session.connection())
+        except LaterSchemaError:
+            if runtime.settings.is_standalone:  # a server may be rolled back, and this is an old install
+                raise
         except OperationalError as error:
             raise TransientError(f"The migration gave way to other work: {error.orig}") from None
         if deployment := session.scalar(select(Deployment)):
@@ -46,6 +50,11 @@ def bootstrap(
                 Deployment(id=deployment_id, sealed_trust=Trust.issue(deployment_id).seal(runtime.sealer))
             )
         tenancy = _enrol(session, user, workspace, token, role, runtime.settings.is_standalone)
+        if keep_providers:
+            had = set(
+                session.scalars(select(Account.provider).filter_by(workspace_id=tenancy["workspace_id"]))
+            )
+            accounts = {name: account for name, account in accounts.items() if name not in had}
         for provider, account in accounts.items():
             enabling.save(runtime, session, tenancy, provider, account)
         detail = f"user={user} role={role or 'server admin'} providers={','.join(accounts)}"

@@ -1,5 +1,6 @@
 """The whole fleet's state, read at each scrape. Every replica of the API gives the same."""
 
+import contextlib
 from collections.abc import Iterator, Mapping
 
 import redis
@@ -9,10 +10,13 @@ from prometheus_client.registry import Collector
 from sqlalchemy import func, select
 from sqlalchemy.exc import SQLAlchemyError
 
+from skyfleet.errors import SkyfleetError
 from skyfleet.platform import vitals
 from skyfleet.platform.runtime import Runtime
 from skyfleet.store import quotas
 from skyfleet.store.tables import Cluster, ManagedJob, Workspace
+
+BLOB_PROBE_SECONDS = 15
 
 log = structlog.get_logger()
 
@@ -20,12 +24,23 @@ log = structlog.get_logger()
 class FleetGauges(Collector):
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
+        self._blobs_answer = True
+
+    def watch_blobs(self, runtime: Runtime) -> float:
+        """A chore, since a store that hangs would outlast a scrape."""
+        try:
+            with contextlib.suppress(FileNotFoundError):
+                runtime.blobs.open("absent").close()
+            self._blobs_answer = True
+        except (SkyfleetError, OSError):
+            self._blobs_answer = False
+        return BLOB_PROBE_SECONDS
 
     def describe(self) -> list[GaugeMetricFamily]:
         return []  # or registering would collect
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        answers = {}
+        answers = {"blobs": self._blobs_answer}
         for store, gauges in (("postgres", self._from_postgres()), ("redis", self._from_redis())):
             try:
                 yield from gauges
@@ -33,7 +48,7 @@ class FleetGauges(Collector):
             except (SQLAlchemyError, redis.RedisError) as error:
                 log.warning("gauges_not_read", store=store, error=str(error))
                 answers[store] = False
-        yield _by("store", "store_up", "Whether it answered this scrape.", answers)
+        yield _by("store", "store_up", "Whether it answered when last asked.", answers)
 
     def _from_postgres(self) -> Iterator[GaugeMetricFamily]:
         runtime = self._runtime

@@ -16,12 +16,14 @@ from skyfleet.platform.runtime import Runtime
 SERVICES = ("api", "jobs-controller", "provisioner", "status-refresher")
 PROBE_SECONDS = 4
 READY_SECONDS = 15
-# Every thread of a sound worker may be in a slow step for a while.
 STUCK_SECONDS = 180
+# With no thread free for the probe. One step may spend an hour on sending files.
+STUCK_WHILE_BUSY_SECONDS = 4000
 
 
 class Health:
-    def __init__(self, runtime: Runtime, service: str) -> None:
+    def __init__(self, runtime: Runtime, service: str, is_busy: Callable[[], bool] = lambda: False) -> None:
+        self._is_busy = is_busy
         self.id = uuid.uuid4().hex
         self.draining = threading.Event()
         self._runtime = runtime
@@ -37,7 +39,8 @@ class Health:
     def is_alive(self) -> bool:
         """False only if a restart may help, which it does not while Redis is away."""
         since = self._unanswered_since
-        return since is None or time.monotonic() - since < STUCK_SECONDS
+        patience = STUCK_WHILE_BUSY_SECONDS if self._is_busy() else STUCK_SECONDS
+        return since is None or time.monotonic() - since < patience
 
     def probe(self, send: Callable[[], object]) -> float:
         """A chore. What is sent must end in a call of `answer`."""

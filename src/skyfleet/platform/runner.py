@@ -11,8 +11,8 @@ import structlog
 from sqlalchemy import bindparam, select
 from sqlalchemy.exc import InterfaceError, InternalError, OperationalError
 
-from skyfleet import instruments
 from skyfleet.errors import ForbiddenError, SkyfleetError, TransientError, kind_of
+from skyfleet.instruments import LAUNCH_PHASE, REQUESTS_ENDED, TAKEOVERS
 from skyfleet.platform import telemetry
 from skyfleet.platform.locks import Locks
 from skyfleet.platform.runtime import Runtime
@@ -85,7 +85,7 @@ class Runner:
             if command.cluster_id != cluster_id or not is_its_turn:
                 return None
             if command.status is RequestStatus.RUNNING:
-                instruments.TAKEOVERS.inc()
+                TAKEOVERS.inc()
             elif not command.claim:
                 _note_phase(command, "queued", (now(session) - command.created_at).total_seconds())
             command.claim += 1
@@ -112,7 +112,7 @@ class Runner:
             if work.command.status is RequestStatus.WAITING:
                 self._on_scheduled()
             elif work.command.status.is_final:
-                instruments.REQUESTS_ENDED.labels(command.kind, work.command.status).inc()
+                REQUESTS_ENDED.labels(command.kind, work.command.status).inc()
                 log.info("command_finished", kind=command.kind, status=work.command.status)
 
     def _take_step(self, work: Work) -> None:
@@ -219,7 +219,7 @@ class Runner:
 
 def _note_phase(command: Command, phase: str, seconds: float) -> None:
     if command.kind is RequestKind.LAUNCH:
-        instruments.LAUNCH_PHASE.labels(phase).observe(seconds)
+        LAUNCH_PHASE.labels(phase).observe(seconds)
 
 
 def _wait(transaction: Transaction, seconds: float, woken_at: datetime) -> None:

@@ -6,7 +6,7 @@ import contextvars
 import functools
 import resource
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -33,6 +33,7 @@ from skyfleet.store.wakes import JOBS_CONTROLLER
 ADVANCE_TASK = "skyfleet.advance"
 WAKEUP_CHANNEL = "skyfleet:wakeups"
 MAX_DESCRIPTORS = 65_536
+BLOB_THREADS = 16
 
 Value = TypeVar("Value")
 
@@ -46,6 +47,7 @@ class Runtime:
         self._reader = self.engine.execution_options(isolation_level="AUTOCOMMIT")
         self.sealer = Sealer([key.get_secret_value() for key in settings.encryption_keys])
         self.blobs = _blob_store(settings)
+        self._blob_threads = ThreadPoolExecutor(BLOB_THREADS)
         self.catalogs = Catalogs(self.blobs, settings.catalog_dir, settings.catalog_url)
         cache = settings.blob_folder or Path("~/.cache/skyfleet").expanduser()
         self.bundles = Bundles(settings.runtime_folder or cache / "runtimes")
@@ -126,6 +128,13 @@ class Runtime:
                 return work(session)
 
         return await asyncio.get_running_loop().run_in_executor(threads, contextvars.copy_context().run, run)
+
+    async def with_blobs(self, work: Callable[..., Value], *arguments: object) -> Value:
+        """In threads of their own, so that a blob store that hangs holds up nothing else."""
+        in_context = contextvars.copy_context().run
+        return await asyncio.get_running_loop().run_in_executor(
+            self._blob_threads, in_context, work, *arguments
+        )
 
     def send(self, signals: database.Signals) -> None:
         try:

@@ -1,6 +1,8 @@
 """The blob store in an S3 bucket, which every replica can reach."""
 
+import base64
 import contextlib
+import hashlib
 import itertools
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -48,6 +50,7 @@ class S3BlobStore:
             aws_secret_access_key=settings.blob_secret and settings.blob_secret.get_secret_value(),
             config=_CONFIG,
         )
+        self._s3.meta.events.register("before-sign.s3.DeleteObjects", _add_md5)
 
     def prepare(self) -> None:
         with self._as_our_errors():
@@ -103,3 +106,10 @@ class S3BlobStore:
             yield
         except (Boto3Error, BotoCoreError, ClientError) as error:
             raise TransientError(f"The blob store failed: {error}") from error
+
+
+def _add_md5(request: Any, **_: object) -> None:
+    """boto3 has replaced it with a CRC, and older servers insist on it."""
+    digest = hashlib.md5(request.body, usedforsecurity=False).digest()
+    del request.headers["Content-MD5"]  # on a retry, or it would be there twice
+    request.headers["Content-MD5"] = base64.b64encode(digest).decode()

@@ -10,7 +10,7 @@ from opentelemetry import propagate, trace
 from opentelemetry.util.types import Attributes
 from structlog.typing import EventDict, Processor, WrappedLogger
 
-from skyfleet import tracing
+from skyfleet.tracing import is_exporting, tracer_provider
 from skyfleet_proto.conventions import TRACE_HEADER
 
 tracer = trace.get_tracer("skyfleet")
@@ -18,19 +18,19 @@ tracer = trace.get_tracer("skyfleet")
 
 def configure(service: str) -> None:
     _configure_logs(service)
-    trace.set_tracer_provider(tracing.provider_for(service))
+    trace.set_tracer_provider(tracer_provider(service))
 
 
 @functools.cache
 def _agents_tracer() -> trace.Tracer:
-    return tracing.provider_for("agent").get_tracer("skyfleet")
+    return tracer_provider("agent").get_tracer("skyfleet")
 
 
 def relay_agents_span(
     name: str, traceparent: str | None, began: float, ended: float, attributes: Attributes
 ) -> None:
     """A node may have no route to a collector, so what its agent reports is sent from here."""
-    if tracing.is_exporting():
+    if is_exporting():
         parent = propagate.extract({TRACE_HEADER: traceparent or ""})
         span = _agents_tracer().start_span(name, parent, attributes=attributes, start_time=int(began * 1e9))
         span.end(int(ended * 1e9))

@@ -4,13 +4,13 @@ from collections import Counter
 from datetime import timedelta
 from typing import NamedTuple
 
-from sqlalchemy import func, select
+from sqlalchemy import exists, func, select
 
 from skyfleet.platform import notices
 from skyfleet.platform.health import SERVICES
 from skyfleet.platform.runtime import Runtime
 from skyfleet.store import commands, wakes
-from skyfleet.store.tables import Attempt, Cluster, Wake
+from skyfleet.store.tables import Attempt, Cluster, Replica, Wake
 
 QUEUES = (commands.PROVISIONER, commands.STATUS_REFRESHER, wakes.JOBS_CONTROLLER)
 # Some providers take minutes to let a machine go.
@@ -52,5 +52,6 @@ def overdue_attempts(runtime: Runtime) -> int:
 
 
 def unheld_lines(runtime: Runtime) -> int:
-    unheld = select(func.count()).where(Cluster.needs_line, Cluster.line_owner_id.is_(None))
+    is_held = exists().where(Replica.id == Cluster.line_owner_id, Replica.expires_at > func.now())
+    unheld = select(func.count()).select_from(Cluster).where(Cluster.needs_line, ~is_held)
     return int(runtime.read(unheld)[0][0])

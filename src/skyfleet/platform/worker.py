@@ -15,7 +15,7 @@ import kombu
 import structlog
 from celery.exceptions import SecurityWarning
 from celery.worker.consumer import Consumer
-from celery.worker.state import maybe_shutdown
+from celery.worker.state import active_requests, maybe_shutdown
 
 from skyfleet.platform import chores, monitor
 from skyfleet.platform.health import READY_SECONDS, Health
@@ -42,7 +42,7 @@ def run_worker(runtime: Runtime, queue: str, workflows: Mapping[RequestKind, Wor
     """Returns on SIGTERM, once the steps in hand have ended. Their commands go on at another replica."""
     locks = Locks(runtime.redis, runtime.settings.lease_seconds)
     rescheduled = threading.Event()
-    health = Health(runtime, queue)
+    health = Health(runtime, queue, lambda: len(active_requests) >= runtime.settings.worker_threads)
     runner = Runner(runtime, queue, workflows, locks, rescheduled.set, health.draining)
 
     @runtime.celery.task(name=ADVANCE_TASK)

@@ -12,8 +12,8 @@ from sqlalchemy import Interval, and_, bindparam, exists, func, or_, select, tru
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session, aliased, lazyload
 
-from skyfleet import instruments
 from skyfleet.errors import InvalidError, NotFoundError
+from skyfleet.instruments import LOCK_WAIT
 from skyfleet.schemas.events import Subject
 from skyfleet.schemas.requests import RequestKind, RequestStatus, Result
 from skyfleet.store import events, wakes
@@ -182,7 +182,7 @@ def lock_with_cluster(
     if cluster_id is None:
         command, session.info["now"] = session.execute(_LOCK, {"id": command_id}).one()
         return command, None
-    with instruments.LOCK_WAIT.labels("cluster").time():
+    with LOCK_WAIT.labels("cluster").time():
         both = session.execute(_LOCK_BOTH, {"id": command_id, "cluster_id": cluster_id}).one()
     cluster, command, session.info["now"] = both
     return command, cluster

@@ -12,8 +12,8 @@ from sqlalchemy.exc import ArgumentError, InvalidatePoolError
 from sqlalchemy.orm import Session
 from sqlalchemy.pool import ConnectionPoolEntry
 
-from skyfleet import instruments
 from skyfleet.errors import SkyfleetError
+from skyfleet.instruments import LOCK_WAIT
 
 # A process that freezes in a transaction must not keep its row locks from its successor.
 IDLE_TRANSACTION_SECONDS = 5
@@ -104,5 +104,5 @@ def signals(session: Session) -> Signals:
 
 def take_turn(session: Session, lock: str, subject: object) -> None:
     """Waits for whoever else has this lock on the subject, and holds it until the commit."""
-    with instruments.LOCK_WAIT.labels(lock).time():
+    with LOCK_WAIT.labels(lock).time():
         session.connection().execute(_TAKE_TURN, {"name": f"{lock} {subject}"})

@@ -1,4 +1,3 @@
-import asyncio
 import hashlib
 import tempfile
 from typing import IO
@@ -48,7 +47,7 @@ async def upload(
             archive.write(data)
         if received.hexdigest() != digest:
             raise InvalidError(f"The upload's SHA-256 is {received.hexdigest()}, not {digest}.")
-        await asyncio.to_thread(_store, runtime, caller, change, digest, archive)
+        await runtime.with_blobs(_store, runtime, caller, change, digest, archive)
 
 
 def require_within_limit(runtime: Runtime, size: int) -> None:

@@ -11,6 +11,10 @@ from skyfleet.errors import SkyfleetError
 LOCK_TIMEOUT = "300ms"
 
 
+class LaterSchemaError(SkyfleetError):
+    pass
+
+
 def migrate(connection: Connection, revision: str = "head") -> None:
     """In the caller's transaction. Replicas that start together take turns."""
     connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = 0"))
@@ -21,6 +25,6 @@ def migrate(connection: Connection, revision: str = "head") -> None:
     try:
         command.upgrade(config, revision)
     except CommandError as error:
-        raise SkyfleetError(
+        raise LaterSchemaError(
             f"This database was made by a later Skyfleet; upgrade to use it. ({error})"
         ) from error
