@@ -8,7 +8,7 @@ RUN useradd --uid 999 postgres && useradd --uid 1000 seaweed && ln -s /bin/busyb
 FROM servers AS postgres
 RUN install -d -o postgres /var/lib/postgresql/data /var/run/postgresql
 COPY start-postgres /usr/local/bin/
-ENV PGDATA=/var/lib/postgresql/data
+ENV PGDATA=/var/lib/postgresql/data PGHOST=/var/run/postgresql
 USER postgres
 STOPSIGNAL SIGINT
 ENTRYPOINT ["bash", "/usr/local/bin/start-postgres"]
