@@ -9,10 +9,9 @@ from pathlib import Path
 
 import psycopg
 
-from skyfleet.platform.health import SERVICES
 from tests.beds.balancer import balancing
 from tests.beds.engines import Postgres, free_port
-from tests.beds.fleet import Fleet
+from tests.beds.fleet import CORE, Fleet
 from tests.beds.managed import Jobs
 from tests.beds.monitored import status_of
 from tests.beds.processes import kill_node
@@ -78,7 +77,7 @@ def fleet_with_a_spare(postgres: Postgres, service: str) -> Iterator[tuple[Fleet
             fleet.processes[service][0].kill()
             return time.time()
 
-        fleet.start(*SERVICES, api_port=ports[0])
+        fleet.start(*CORE, api_port=ports[0])
         yield fleet, kill
 
 

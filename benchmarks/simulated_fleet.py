@@ -11,7 +11,7 @@ import psutil
 from sqlalchemy import text
 
 from tests.beds.engines import Postgres
-from tests.beds.fleet import SERVICES, Fleet
+from tests.beds.fleet import CORE, Fleet
 from tests.beds.simulated_provider import Simulation
 
 LOG_SECONDS = 60
@@ -52,7 +52,7 @@ def simulated_fleet(
             fleet = stack.enter_context(contextlib.closing(Fleet(folder / "fleet", postgres, **defaults)))
             fleet.environment |= simulation.environment
             fleet.enrol("alice", "default", fleet.token, providers=["simulated"])
-            fleet.start(*SERVICES)
+            fleet.start(*CORE)
         fleet.cli("jobs", "launch", "-y", "sleep 0")
         yield SimulatedFleet(fleet, postgres, simulation)
 

@@ -12,7 +12,7 @@ from skyfleet.platform.records import AccountRecords
 from skyfleet.providers.protocol import ProviderContext
 from tests.beds import lab
 from tests.beds.engines import Postgres
-from tests.beds.fleet import SERVICES, Fleet
+from tests.beds.fleet import CORE, Fleet
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
@@ -40,7 +40,7 @@ def running_fleet(tmp_path_factory, postgres):
             Fleet(tmp_path_factory.mktemp("fleet"), postgres, forks=True, **settings)
         ) as fleet:
             fleet.environment |= environment or {}
-            fleet.start(*SERVICES)
+            fleet.start(*CORE)
             yield fleet
 
     return run

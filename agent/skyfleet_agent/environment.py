@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 
 from skyfleet_proto.agent_pb2 import JobSpec, Member, Run
+from skyfleet_proto.conventions import PORT_VARIABLE
 
 
 def node_name(node: int) -> str:
@@ -28,6 +29,8 @@ def variables(spec: JobSpec, gang: Sequence[Run], rank: int, members: Sequence[M
         "SKYPILOT_CLUSTER_INFO": json.dumps(cluster_info),
         "SKYPILOT_USER": spec.user,
     }
+    if spec.HasField("port"):
+        ours[PORT_VARIABLE] = str(spec.port.wanted if spec.port.network_helper else spec.port.given)
     if run.is_setup:
         ours |= {
             "SKYPILOT_SETUP_NODE_RANK": str(rank),

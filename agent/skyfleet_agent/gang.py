@@ -78,6 +78,7 @@ class Gang:
             envs=environment.variables(spec, self._runs, rank, self._peers.members),
             masked=spec.secrets.values(),
             attach_only=self._ending.is_set(),
+            port=None if run.is_setup or run.node else spec.port,
         )
         if run.node == 0:
             return self._local.execute(request)

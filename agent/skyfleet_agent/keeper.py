@@ -54,6 +54,8 @@ class Order(surroundings.Surroundings):
     envs: dict[str, str]
     masked: list[str]
     is_container: bool
+    # For a network of its own: the helper, the address outside, and the port inside.
+    network: tuple[str, str, int, int] | None
 
 
 class Keeper:
@@ -104,8 +106,21 @@ class Keeper:
             busy = self._kill_at is not None or (self._exit_code is not None and not self._finished)
             self._wait(0.05 if busy else None)
 
-    def _spawn_shell(self) -> None:
+    def _enter_surroundings(self) -> None:
+        if not (network := self._order["network"]):
+            return surroundings.enter(self._order)
+        import socket  # noqa: PLC0415 - every job would wait for these
+
+        from skyfleet_agent import private_network  # noqa: PLC0415
+
+        helper, ip, outer_port, inner_port = network
+        outside = socket.create_server((ip, outer_port), backlog=4096)
+        private_network.enter(helper, self._folder / "resolv.conf")
         surroundings.enter(self._order)
+        return private_network.let_in(outside, inner_port)
+
+    def _spawn_shell(self) -> None:
+        self._enter_surroundings()
         process_tree.adopt_orphans()
         values_out, values_in = os.pipe()
         output, output_in = os.pipe()

@@ -24,13 +24,13 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 def enter(root: Path, mounts: list[Path]) -> None:
     """Moves this process, which must have a single thread, into the private root."""
-    _unshare()
-    _mount(root, root, MS_BIND | MS_REC)
+    unshare()
+    mount(root, root, MS_BIND | MS_REC)
     # Or binding the folder that holds the node would copy the new root into itself.
-    _mount(None, root, MS_UNBINDABLE)
+    mount(None, root, MS_UNBINDABLE)
     _bind_the_rest(Path("/"), root, mounts)
     os.chdir(root)
-    _mount(Path(), Path("/"), MS_MOVE)
+    mount(Path(), Path("/"), MS_MOVE)
     os.chroot(".")
 
 
@@ -39,7 +39,7 @@ def _bind_the_rest(folder: Path, mirror: Path, mounts: list[Path]) -> None:
         place = mirror / entry.name
         if entry in mounts:
             continue
-        if any(entry in mount.parents for mount in mounts):
+        if any(entry in each.parents for each in mounts):
             if entry.is_dir():
                 _bind_the_rest(entry, place, mounts)
             continue
@@ -51,22 +51,23 @@ def _bind_the_rest(folder: Path, mirror: Path, mounts: list[Path]) -> None:
                 place.mkdir(exist_ok=True)
             else:
                 os.close(os.open(place, os.O_CREAT | os.O_NOFOLLOW, 0o600))
-            _mount(entry, place, MS_BIND | MS_REC)
+            mount(entry, place, MS_BIND | MS_REC)
         except (FileExistsError, FileNotFoundError, PermissionError):
             continue  # mirrored by an earlier job, gone since the listing, or not the user's to see
 
 
-def _unshare() -> None:
+def unshare(more: int = 0) -> None:
+    """Leaves the machine's mounts, and any more of its namespaces."""
     uid, gid = os.geteuid(), os.getegid()
-    if _libc.unshare(CLONE_NEWNS) != 0:
-        _check(_libc.unshare(CLONE_NEWUSER | CLONE_NEWNS), "unshare")
+    if _libc.unshare(CLONE_NEWNS | more) != 0:
+        _check(_libc.unshare(CLONE_NEWUSER | CLONE_NEWNS | more), "unshare")
         Path("/proc/self/setgroups").write_text("deny")
         Path("/proc/self/uid_map").write_text(f"{uid} {uid} 1")
         Path("/proc/self/gid_map").write_text(f"{gid} {gid} 1")
-    _mount(None, Path("/"), MS_SLAVE | MS_REC)
+    mount(None, Path("/"), MS_SLAVE | MS_REC)
 
 
-def _mount(source: Path | None, target: Path, flags: int) -> None:
+def mount(source: Path | None, target: Path, flags: int) -> None:
     encoded = os.fsencode(source) if source is not None else None
     _check(_libc.mount(encoded, os.fsencode(target), None, ctypes.c_ulong(flags), None), target)
 
@@ -79,4 +80,4 @@ def _check(status: int, subject: str | Path) -> None:
 if __name__ == "__main__":
     if sys.platform != "linux":
         sys.exit(1)
-    _unshare()
+    unshare()

@@ -155,12 +155,16 @@ class Runs:
     def _start_keeper(self, folder: Path, request: ExecuteRequest, log: Path | None) -> None:
         log = log or self._layout.prepare_log(request.run.job_id, request.run.stream)
         (folder / "script.sh").write_bytes(request.script.encode())
+        port = request.port
         order = {
             "folder": str(folder),
             "log": str(log),
             "envs": dict(request.envs),
             "masked": list(request.masked),
             "is_container": self._is_container,
+            "network": (port.network_helper, port.ip, port.given, port.wanted)
+            if port.network_helper
+            else None,
             **surroundings.of(self._layout),
         }
         bell = os.open(folder / "bell", os.O_RDWR | os.O_NONBLOCK)

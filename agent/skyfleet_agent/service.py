@@ -11,7 +11,7 @@ from typing import Any
 import grpc
 import structlog
 
-from skyfleet_agent import container, hosts_file, tunnel
+from skyfleet_agent import container, hosts_file, ports, tunnel
 from skyfleet_agent.attaching import Attaching
 from skyfleet_agent.buckets import Buckets
 from skyfleet_agent.changes import Changes
@@ -165,6 +165,12 @@ class AgentService(AgentServicer):
         if request.event == "down":
             await asyncio.gather(*self._tell_workers("SetHooks", pb.Hooks()), return_exceptions=True)
         return running.result()
+
+    async def ClaimPort(self, request: pb.PortClaim, context: Context) -> pb.PortClaim:
+        await self._admit(context, CONTROL_IDENTITY)
+        helper, scratch = request.network_helper, self._layout.database.with_name("resolv.conf")
+        is_allowed = bool(helper) and await asyncio.to_thread(ports.can_isolate, helper, scratch)
+        return ports.claim(self._state, self._config.ip, request.wanted, helper if is_allowed else "")
 
     async def Sync(self, request: pb.SyncRequest, context: Context) -> pb.SyncReply:
         await self._admit(context, CONTROL_IDENTITY, PEER_IDENTITY)

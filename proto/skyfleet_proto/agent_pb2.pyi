@@ -625,6 +625,7 @@ class JobSpec(_message.Message):
     TASK_ID_FIELD_NUMBER: _builtins.int
     CLUSTER_FIELD_NUMBER: _builtins.int
     TRACEPARENT_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     command_id: _builtins.str
     name: _builtins.str
@@ -641,6 +642,8 @@ class JobSpec(_message.Message):
     def secrets(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
     def cluster(self) -> Global___ClusterInfo: ...
+    @_builtins.property
+    def port(self) -> Global___PortClaim: ...
     def __init__(
         self,
         *,
@@ -657,14 +660,48 @@ class JobSpec(_message.Message):
         task_id: _builtins.str = ...,
         cluster: Global___ClusterInfo | None = ...,
         traceparent: _builtins.str = ...,
+        port: Global___PortClaim | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "port", b"port"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "command_id", b"command_id", "envs", b"envs", "gpus_per_node", b"gpus_per_node", "id", b"id", "name", b"name", "num_nodes", b"num_nodes", "run", b"run", "secrets", b"secrets", "setup", b"setup", "task_id", b"task_id", "traceparent", b"traceparent", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "command_id", b"command_id", "envs", b"envs", "gpus_per_node", b"gpus_per_node", "id", b"id", "name", b"name", "num_nodes", b"num_nodes", "port", b"port", "run", b"run", "secrets", b"secrets", "setup", b"setup", "task_id", b"task_id", "traceparent", b"traceparent", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___JobSpec: _TypeAlias = JobSpec  # noqa: Y015
+
+@_typing.final
+class PortClaim(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WANTED_FIELD_NUMBER: _builtins.int
+    NETWORK_HELPER_FIELD_NUMBER: _builtins.int
+    IP_FIELD_NUMBER: _builtins.int
+    GIVEN_FIELD_NUMBER: _builtins.int
+    wanted: _builtins.int
+    """The one that the task names."""
+    network_helper: _builtins.str
+    """The path of slirp4netns. With it, `run` has a network of its own and listens on `wanted` there. A
+    reply leaves it out if the system does not allow that.
+    """
+    ip: _builtins.str
+    """In a reply: where the replica is reached."""
+    given: _builtins.int
+    def __init__(
+        self,
+        *,
+        wanted: _builtins.int = ...,
+        network_helper: _builtins.str = ...,
+        ip: _builtins.str = ...,
+        given: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["given", b"given", "ip", b"ip", "network_helper", b"network_helper", "wanted", b"wanted"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PortClaim: _TypeAlias = PortClaim  # noqa: Y015
 
 @_typing.final
 class ClusterInfo(_message.Message):
@@ -1341,6 +1378,7 @@ class ExecuteRequest(_message.Message):
     MASKED_FIELD_NUMBER: _builtins.int
     OFFSET_FIELD_NUMBER: _builtins.int
     ATTACH_ONLY_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
     script: _builtins.str
     offset: _builtins.int
     """Where to resume the output; absent if the caller reads the log file itself."""
@@ -1352,6 +1390,8 @@ class ExecuteRequest(_message.Message):
     def envs(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
     def masked(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def port(self) -> Global___PortClaim: ...
     def __init__(
         self,
         *,
@@ -1361,10 +1401,11 @@ class ExecuteRequest(_message.Message):
         masked: _abc.Iterable[_builtins.str] | None = ...,
         offset: _builtins.int | None = ...,
         attach_only: _builtins.bool = ...,
+        port: Global___PortClaim | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_offset", b"_offset", "offset", b"offset", "run", b"run"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_offset", b"_offset", "offset", b"offset", "port", b"port", "run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_offset", b"_offset", "attach_only", b"attach_only", "envs", b"envs", "masked", b"masked", "offset", b"offset", "run", b"run", "script", b"script"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_offset", b"_offset", "attach_only", b"attach_only", "envs", b"envs", "masked", b"masked", "offset", b"offset", "port", b"port", "run", b"run", "script", b"script"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__offset: _TypeAlias = _typing.Literal["offset"]  # noqa: Y015
     _WhichOneofArgType__offset: _TypeAlias = _typing.Literal["_offset", b"_offset"]  # noqa: Y015

@@ -73,6 +73,11 @@ class AgentStub:
                 request_serializer=skyfleet__proto_dot_agent__pb2.HookRequest.SerializeToString,
                 response_deserializer=skyfleet__proto_dot_agent__pb2.HookOutcome.FromString,
                 _registered_method=True)
+        self.ClaimPort = channel.unary_unary(
+                '/skyfleet.agent.v1.Agent/ClaimPort',
+                request_serializer=skyfleet__proto_dot_agent__pb2.PortClaim.SerializeToString,
+                response_deserializer=skyfleet__proto_dot_agent__pb2.PortClaim.FromString,
+                _registered_method=True)
         self.Sync = channel.unary_unary(
                 '/skyfleet.agent.v1.Agent/Sync',
                 request_serializer=skyfleet__proto_dot_agent__pb2.SyncRequest.SerializeToString,
@@ -181,6 +186,13 @@ class AgentServicer:
 
     def RunHooks(self, request, context):
         """Runs an event's hooks on the head, once for each command, and waits a moment for them.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ClaimPort(self, request, context):
+        """Finds the head's replica a port that no other node of its machine has. A repeat gets the same.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -301,6 +313,11 @@ def add_AgentServicer_to_server(servicer, server):
                     servicer.RunHooks,
                     request_deserializer=skyfleet__proto_dot_agent__pb2.HookRequest.FromString,
                     response_serializer=skyfleet__proto_dot_agent__pb2.HookOutcome.SerializeToString,
+            ),
+            'ClaimPort': grpc.unary_unary_rpc_method_handler(
+                    servicer.ClaimPort,
+                    request_deserializer=skyfleet__proto_dot_agent__pb2.PortClaim.FromString,
+                    response_serializer=skyfleet__proto_dot_agent__pb2.PortClaim.SerializeToString,
             ),
             'Sync': grpc.unary_unary_rpc_method_handler(
                     servicer.Sync,
@@ -551,6 +568,33 @@ class Agent:
             '/skyfleet.agent.v1.Agent/RunHooks',
             skyfleet__proto_dot_agent__pb2.HookRequest.SerializeToString,
             skyfleet__proto_dot_agent__pb2.HookOutcome.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ClaimPort(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skyfleet.agent.v1.Agent/ClaimPort',
+            skyfleet__proto_dot_agent__pb2.PortClaim.SerializeToString,
+            skyfleet__proto_dot_agent__pb2.PortClaim.FromString,
             options,
             channel_credentials,
             insecure,

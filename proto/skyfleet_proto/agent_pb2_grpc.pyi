@@ -52,6 +52,8 @@ class AgentStub:
     SetAutostop: _grpc.UnaryUnaryMultiCallable[_agent_pb2.AutostopRequest, _agent_pb2.Empty]
     RunHooks: _grpc.UnaryUnaryMultiCallable[_agent_pb2.HookRequest, _agent_pb2.HookOutcome]
     """Runs an event's hooks on the head, once for each command, and waits a moment for them."""
+    ClaimPort: _grpc.UnaryUnaryMultiCallable[_agent_pb2.PortClaim, _agent_pb2.PortClaim]
+    """Finds the head's replica a port that no other node of its machine has. A repeat gets the same."""
     Sync: _grpc.UnaryUnaryMultiCallable[_agent_pb2.SyncRequest, _agent_pb2.SyncReply]
     """For the control plane and for peers.
     Unpacks on this node and those it leads, or does nothing and names the archives it lacks.
@@ -103,6 +105,8 @@ class AgentAsyncStub(AgentStub):
     SetAutostop: _aio.UnaryUnaryMultiCallable[_agent_pb2.AutostopRequest, _agent_pb2.Empty]  # type: ignore[assignment]
     RunHooks: _aio.UnaryUnaryMultiCallable[_agent_pb2.HookRequest, _agent_pb2.HookOutcome]  # type: ignore[assignment]
     """Runs an event's hooks on the head, once for each command, and waits a moment for them."""
+    ClaimPort: _aio.UnaryUnaryMultiCallable[_agent_pb2.PortClaim, _agent_pb2.PortClaim]  # type: ignore[assignment]
+    """Finds the head's replica a port that no other node of its machine has. A repeat gets the same."""
     Sync: _aio.UnaryUnaryMultiCallable[_agent_pb2.SyncRequest, _agent_pb2.SyncReply]  # type: ignore[assignment]
     """For the control plane and for peers.
     Unpacks on this node and those it leads, or does nothing and names the archives it lacks.
@@ -193,6 +197,14 @@ class AgentServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_agent_pb2.HookOutcome, _abc.Awaitable[_agent_pb2.HookOutcome]]:
         """Runs an event's hooks on the head, once for each command, and waits a moment for them."""
+
+    @_abc_1.abstractmethod
+    def ClaimPort(
+        self,
+        request: _agent_pb2.PortClaim,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_pb2.PortClaim, _abc.Awaitable[_agent_pb2.PortClaim]]:
+        """Finds the head's replica a port that no other node of its machine has. A repeat gets the same."""
 
     @_abc_1.abstractmethod
     def Sync(

@@ -13,6 +13,8 @@ PEER_IDENTITY = "peer"
 SERVER_NAME_SUFFIX = ".skyfleet.internal"
 # For an agent whose config was written before its node had an address.
 NODE_IP_VARIABLE = "SKYFLEET_NODE_IP"
+# Where a replica should listen.
+PORT_VARIABLE = "SKYFLEET_PORT"
 # On a machine that nodes share: the folder of the node that a process belongs to.
 NODE_VARIABLE = "SKYFLEET_NODE"
 

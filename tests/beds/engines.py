@@ -5,6 +5,7 @@ import functools
 import json
 import os
 import socket
+import sys
 from pathlib import Path
 
 import psutil
@@ -111,3 +112,6 @@ def _family(home, name):
 if __name__ == "__main__":
     find_or_install(TOOLS, print)
     Bundles(RUNTIMES).packed_rclone(os.uname().machine)
+    Bundles(RUNTIMES).nginx(print)
+    if sys.platform == "linux":
+        Bundles(RUNTIMES).slirp4netns(print)

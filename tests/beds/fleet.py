@@ -16,7 +16,7 @@ from skyfleet.client.api import Client
 from skyfleet.client.server import Server
 from skyfleet.config.tenants import Privilege
 from skyfleet.errors import ClusterDoesNotExist
-from skyfleet.platform.health import SERVICES
+from skyfleet.platform.health import FOR_SERVING, SERVICES
 from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.settings import Settings
 from skyfleet.providers.local.node import SHORT_ID, kill_processes
@@ -27,6 +27,9 @@ from tests.beds.engines import Redis, free_port
 from tests.beds.forking import Forked
 from tests.beds.processes import node_processes
 from tests.beds.waiting import eventually
+
+# As in standalone, the other two are started only where they are needed.
+CORE = [name for name in SERVICES if name not in FOR_SERVING]
 
 # No GPU is at hand, so this answers two queries as the driver's tool does. A file beside it says how busy.
 NVIDIA_SMI = """#!/bin/sh
@@ -52,7 +55,7 @@ class Fleet:
         self.redis = Redis(folder / "redis")
         self.database_url = postgres.new_database()
         self.token = secrets.token_hex(20)
-        self.processes = {name: [] for name in SERVICES}
+        self.processes = {name: [] for name in CORE}
         (folder / "bin").mkdir()
         (folder / "bin/nvidia-smi").write_text(NVIDIA_SMI)
         (folder / "bin/nvidia-smi").chmod(0o755)
@@ -62,6 +65,7 @@ class Fleet:
             "encryption_keys": Fernet.generate_key().decode(),
             "blob_folder": folder / "blobs",
             "api_port": free_port(),
+            "serving_marker": folder / "serving",
             "survey_seconds": 0.5,
             "retry_until_up_seconds": 0.5,
             "housekeeping_seconds": 1e6,
@@ -129,7 +133,7 @@ class Fleet:
 
     def start(self, *names, **settings):
         for name in names:
-            self.processes[name].append(self.spawn(name, **settings))
+            self.processes.setdefault(name, []).append(self.spawn(name, **settings))
         if "api" in names:
             eventually(lambda: self.http.get("/healthz").is_success, ignoring=httpx.TransportError)
 
@@ -166,7 +170,7 @@ class Fleet:
             self.processes[name][0].send_signal(signal.SIGCONT)
 
     def close(self):
-        self.kill(*SERVICES)
+        self.kill(*self.processes)
         root = self.folder / "nodes" / self.runtime.deployment.id.hex[:SHORT_ID]
         for (attempt_id,) in self.sql("SELECT id FROM attempts WHERE NOT released"):
             kill_processes(root, attempt_id)

@@ -6,7 +6,7 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.beds.fleet import SERVICES
+from tests.beds.fleet import CORE
 
 
 @contextlib.contextmanager
@@ -30,7 +30,7 @@ def meanwhile(disturb, pauses):
 @contextlib.contextmanager
 def havoc(fleet):
     """Kills each service and flushes Redis, in rounds. The work must last for two at least."""
-    victims, harm = [*SERVICES, "redis"], Counter()
+    victims, harm = [*CORE, "redis"], Counter()
 
     def strike(chance):
         fewest = min(harm[victim] for victim in victims)

@@ -12,7 +12,7 @@ from skyfleet.cli.main import COMMANDS
 _LAZY = """skyfleet.client.uploading skyfleet.cli.plan skyfleet.platform.bootstrap tests.beds.forking httpcore
     psycopg sqlalchemy.dialects.postgresql.psycopg celery.apps.worker kombu.transport.redis
     skyfleet.cli.managed.launch skyfleet.cli.managed.queue skyfleet.cli.managed.logs
-    skyfleet.cli.managed.control boto3 anyio._backends._asyncio"""
+    skyfleet.cli.managed.control skyfleet.cli.managed.pool boto3 anyio._backends._asyncio"""
 
 
 def _build(model):

@@ -6,7 +6,7 @@ import pytest
 
 from skyfleet.schemas.requests import AutostopRequest, CancelRequest
 from skyfleet.task.resources import Autostop
-from tests.beds.fleet import SERVICES
+from tests.beds.fleet import CORE
 from tests.beds.processes import agent_of, node_processes
 from tests.beds.waiting import eventually
 
@@ -69,9 +69,9 @@ def test_a_second_status_refresher_takes_over_in_mid_log(fleet, name, counting, 
 
 
 def test_the_whole_control_plane_dies_in_mid_log(fleet, counting):
-    fleet.kill(*SERVICES)
+    fleet.kill(*CORE)
     fleet.redis.client.flushall()
-    fleet.start(*SERVICES)
+    fleet.start(*CORE)
     counting.assert_no_gap_or_repeat()
 
 
@@ -84,10 +84,10 @@ def test_a_killed_agent_comes_back_and_reattaches(fleet, name, counting, node):
 def test_the_queue_advances_with_no_control_plane(fleet, name, tmp_path):
     fleet.launch(name, run=f"until [ -e {tmp_path}/go ]; do sleep 0.05; done", resources={"cpus": 0.5})
     fleet.exec(name, f"echo second; touch {tmp_path}/ran; exit 4")
-    fleet.kill(*SERVICES)
+    fleet.kill(*CORE)
     (tmp_path / "go").touch()
     eventually((tmp_path / "ran").exists)
-    fleet.start(*SERVICES)
+    fleet.start(*CORE)
 
     job, streams = fleet.logs(name, 2)
     assert (job.status, job.exit_codes, streams) == ("FAILED", [4], {"0-head": b"second\n"})

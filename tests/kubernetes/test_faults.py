@@ -9,7 +9,7 @@ from skyfleet.providers.kubernetes import api
 from skyfleet.providers.kubernetes.contexts import Kubeconfig
 from skyfleet_proto import agent_pb2 as pb
 from tests.beds import kube
-from tests.beds.fleet import SERVICES
+from tests.beds.fleet import CORE
 from tests.beds.kube_proxy import KubeProxy
 from tests.beds.waiting import eventually
 
@@ -214,7 +214,7 @@ def test_autodown_ends_the_pods_while_the_server_is_away(fleet, launch, name, tm
         pb.AutostopRequest(idle_seconds=3, down=True)
     )
 
-    fleet.kill(*SERVICES)
+    fleet.kill(*CORE)
 
     eventually(lambda: [pod["status"]["phase"] for pod in kube.pods(name)] == ["Succeeded"] * 2)
     assert kube.kubectl("logs", kube.pod_name(name)) == "hook on down\n"

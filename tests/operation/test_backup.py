@@ -4,9 +4,8 @@ import subprocess
 
 from cryptography.fernet import Fernet
 
-from skyfleet.platform.health import SERVICES
 from tests.beds.engines import engines
-from tests.beds.fleet import variables
+from tests.beds.fleet import CORE, variables
 from tests.beds.managed import Jobs
 from tests.beds.waiting import eventually
 
@@ -31,7 +30,7 @@ def test_an_older_backup_restores_and_what_came_after_it_is_reported_and_left_ru
     fleet.output("old", "true")
     fleet.launch("newer")
     [newer] = fleet.nodes("newer")
-    fleet.kill(*SERVICES)
+    fleet.kill(*CORE)
 
     fleet.database_url = postgres.new_database()
     run(
@@ -47,7 +46,7 @@ def test_an_older_backup_restores_and_what_came_after_it_is_reported_and_left_ru
     other_key = variables({"encryption_keys": Fernet.generate_key().decode()})
     assert "does not have" in fleet.admin("init", token=fleet.token, env=other_key, expect=1).err
     fleet.admin("init", token=fleet.token)
-    fleet.start(*SERVICES, housekeeping_seconds=2)
+    fleet.start(*CORE, housekeeping_seconds=2)
 
     job, streams = fleet.logs("old", 1)
     assert (job.status, streams["0-head"]) == ("SUCCEEDED", b"before\nafter\n")

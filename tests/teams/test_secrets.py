@@ -7,7 +7,7 @@ import threading
 import psutil
 from cryptography.fernet import Fernet
 
-from tests.beds.fleet import SERVICES
+from tests.beds.fleet import CORE
 from tests.beds.teams import Team, listening
 from tests.beds.waiting import eventually
 
@@ -104,8 +104,8 @@ def test_a_marker_is_in_no_dump_message_log_trace_reply_or_process_and_outlives_
         assert "Moved 0" not in fleet.admin("reseal").out
         assert "Moved 0" in fleet.admin("reseal").out
         fleet.environment["SKYFLEET_ENCRYPTION_KEYS"] = new
-        fleet.kill(*SERVICES)
-        fleet.start(*SERVICES)
+        fleet.kill(*CORE)
+        fleet.start(*CORE)
         ada.jobs.cancel(1)
         ada.jobs.until(1, "CANCELLED")
         ada.cli("jobs", "retry", "-y", 1)

@@ -14,6 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 import skyfleet
 from skyfleet.platform.runtime import Runtime
 from skyfleet.schemas.common import VERSION_HEADER, WORKSPACE_HEADER
+from skyfleet.schemas.identity import SESSION_COOKIE
 from skyfleet.store import identity, tokens
 from skyfleet.store.identity import Caller, Principal
 from skyfleet.store.tables import Token
@@ -24,7 +25,6 @@ from skyfleet_api.rates import Rates
 
 HEALTH_PATH = "/healthz"
 OPEN_PATHS = {HEALTH_PATH, "/v1/login", "/v1/login/callback", "/v1/login/token"}
-SESSION_COOKIE = "skyfleet_session"
 # Each of a stranger's requests may write an audit record.
 STRANGERS_SHARE = 0.1
 

@@ -10,6 +10,7 @@ from sqlalchemy.dialects.postgresql import ARRAY
 
 from skyfleet.schemas import clusters
 from skyfleet.schemas.metrics import GpuUse, NodeMetrics, Reading
+from skyfleet.store.clusters import is_unmanaged
 from skyfleet.store.tables import Cluster, User
 from skyfleet_proto import agent_pb2 as pb
 
@@ -36,7 +37,7 @@ ALL_USERS = (
     select(Cluster.seq, Cluster.name, _json)
     .select_from(_from)
     .where(Cluster.workspace_id == bindparam("workspace"), Cluster.ended_at.is_(None))
-    .where(Cluster.managed_job_id.is_(None) | (Cluster.name == any_(bindparam("names", type_=ARRAY(Text)))))
+    .where(is_unmanaged | (Cluster.name == any_(bindparam("names", type_=ARRAY(Text)))))
     .where(Cluster.seq < bindparam("before"))
     .order_by(Cluster.seq.desc())
     .limit(bindparam("rows"))

@@ -21,7 +21,7 @@ from skyfleet_api.auditing import ChangeDep
 from skyfleet_api.routes.uploads import require_within_limit
 
 _NEED_NO_CLUSTER = (RequestKind.LAUNCH, RequestKind.PLAN)
-_ALLOWED_ON_A_JOBS_CLUSTER = (RequestKind.DOWN, RequestKind.ENDPOINTS)
+_ALLOWED_ON_A_MANAGED_CLUSTER = (RequestKind.DOWN, RequestKind.ENDPOINTS)
 
 log = structlog.get_logger()
 
@@ -94,9 +94,8 @@ class Filing:
                 raise clusters.not_found(name)
         guarding.require_confined(self._runtime, session, self._caller, body)
         guarding.require_ownership(session, self._caller, kind, name, body)
-        is_guarded = name and kind not in _ALLOWED_ON_A_JOBS_CLUSTER
-        if is_guarded and (job := clusters.managing_job(session, workspace_id, name or "")):
-            raise ConflictError(f"Cluster {name} belongs to managed job {job}. Use 'skyfleet jobs'.")
+        if name and kind not in _ALLOWED_ON_A_MANAGED_CLUSTER:
+            clusters.require_unmanaged(session, workspace_id, name)
         for task in tasks_in(body):
             if not isinstance(task, ExecRequest):
                 continue

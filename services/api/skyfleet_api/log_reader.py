@@ -10,11 +10,11 @@ from uuid import UUID
 
 from sqlalchemy.orm import Session
 
+from skyfleet.nodes.line_owners import LineOwners
 from skyfleet.platform.runtime import Runtime
 from skyfleet.schemas.jobs import LogChunk
 from skyfleet.store import jobs, leases
 from skyfleet.store.tables import Job, LogSegment
-from skyfleet_api.line_owners import LineOwners
 from skyfleet_proto import agent_pb2
 
 EVENT_BYTES = 256 * 1024

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Depends, FastAPI
 from sqlalchemy import select
 
 import skyfleet
+from skyfleet.nodes.line_owners import LineOwners
 from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.wakeups import Wakeups
 from skyfleet.schemas.common import WORKSPACE_HEADER
@@ -16,7 +17,6 @@ from skyfleet.store.identity import Caller
 from skyfleet_api import problems, rules, serving
 from skyfleet_api.access import HEALTH_PATH, Admit, PrincipalDep, RuntimeDep
 from skyfleet_api.body_limit import LimitBodies
-from skyfleet_api.line_owners import LineOwners
 from skyfleet_api.open_streams import OpenStreams
 from skyfleet_api.routes import (
     audit,
@@ -32,6 +32,7 @@ from skyfleet_api.routes import (
     quotas,
     requests,
     secrets,
+    services,
     storage,
     tokens,
     tunnels,
@@ -79,7 +80,7 @@ def create_app(runtime: Runtime) -> FastAPI:
     v1.include_router(login.open_router)
     for module in (
         *(audit, clusters, commands, costs, events, jobs, login, managed, market, quotas, requests, secrets),
-        *(diagnosis, storage, tokens, uploads, users, webhooks, workspaces),
+        *(diagnosis, services, storage, tokens, uploads, users, webhooks, workspaces),
     ):
         v1.include_router(module.router)
     app.include_router(v1)

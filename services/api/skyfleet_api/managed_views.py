@@ -63,6 +63,7 @@ def sweeps(session: Session, rows: Sequence[tables.Submission]) -> list[Sweep]:
             status=(status := sweep_status(part.status for part in by_sweep[row.id])),
             counts={part.status: part.jobs for part in by_sweep[row.id]},
             max_parallel=row.max_parallel,
+            pool=row.pool,
             priority=row.priority,
             labels=row.labels,
             resources=row.outlines[0].resources + ", ..." * (len(row.outlines) > 1),
@@ -87,6 +88,7 @@ def event(row: tables.JobEvent) -> JobEvent:
         task=row.task,
         attempt=row.attempt,
         cluster_id=row.cluster_id,
+        cluster_job_id=row.cluster_job_id,
         message=row.message,
     )
 
@@ -98,7 +100,7 @@ def _job(
     moment: datetime,
 ) -> ManagedJob:
     tasks = [
-        _task(row, index, outline, current.get((row.id, index)), moment)
+        _task(row, index, outline, current.get((row.id, index)), moment, submission.pool)
         for index, outline in enumerate(submission.outlines)
     ]
     waits = (task.reason for task in tasks if task.waiting and row.status is task.status)
@@ -111,6 +113,7 @@ def _job(
         priority=submission.priority,
         labels=submission.labels,
         is_group=submission.is_group,
+        pool=submission.pool,
         sweep_id=submission.first_number if submission.is_sweep else None,
         parameters=row.parameters,
         submitted_at=row.created_at,
@@ -121,12 +124,18 @@ def _job(
 
 
 def _task(
-    job: tables.ManagedJob, index: int, outline: tables.TaskOutline, current: Open | None, moment: datetime
+    job: tables.ManagedJob,
+    index: int,
+    outline: tables.TaskOutline,
+    current: Open | None,
+    moment: datetime,
+    pool: str | None,
 ) -> ManagedTask:
     task, (attempt, ahead) = job.tasks[index], current or (None, None)
     state, waiting = attempt and attempt.state, None
     if state and state.phase is Phase.QUEUED:
         limit = state.over_quota.reason if state.over_quota else ahead and ahead.limit
+        limit = f"a worker of pool {pool}" if pool else limit
         own = Waiting(tried=state.tried, limit=limit, next_try_at=state.retry_at)
         waiting = ahead if ahead and ahead.behind != job.number and not state.over_quota else own
     elif not attempt and task.not_before and not task.status.is_terminal():
@@ -139,6 +148,7 @@ def _task(
         reason=task.reason or (waiting and _in_words(waiting)),
         waiting=waiting,
         offer=task.offer,
+        worker=task.worker,
         cluster=attempt.cluster_name if attempt and attempt.state.phase is not Phase.QUEUED else None,
         started_at=task.started_at,
         ended_at=task.ended_at,

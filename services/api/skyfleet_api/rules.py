@@ -35,10 +35,12 @@ _OPERATIONS = {
         get_metrics list_jobs get_job stream_logs list_managed_jobs list_sweeps get_managed_job list_attempts
         stream_managed_job list_requests get_request stream_request list_buckets list_costs quote_offers
         list_accelerators refresh check find_endpoints list_hosts inspect_volumes list_usage list_events
-        stream_events""",
+        stream_events list_services get_service get_replica stream_service list_pools get_pool get_worker
+        stream_pool""",
     Rule(Role.USER): """launch plan exec start stop down autostop cancel_jobs tunnel launch_managed_jobs
         cancel_managed_jobs retry_managed_jobs cancel_request find_missing upload delete_buckets apply_volume
-        delete_volumes list_secrets set_personal_secret delete_personal_secret""",
+        delete_volumes list_secrets set_personal_secret delete_personal_secret serve_up serve_update
+        serve_rollback serve_down apply_pool pool_down""",
     Rule(
         Role.ADMIN
     ): """get_workspace_config set_member remove_member create_service_token set_workspace_secret

@@ -29,7 +29,8 @@ _COLUMNS = (
     *(ManagedAttempt.priority, ManagedAttempt.is_gang, ManagedAttempt.state),
     *(ManagedAttempt.id, ManagedAttempt.workspace_id, ManagedAttempt.owner_id),
 )
-_WAITLISTS = select(Waitlist).filter_by(workspace_id=_workspace)
+_is_ours = (Waitlist.workspace_id == _workspace) & (func.cardinality(Waitlist.supplies) > 0)  # no pool's
+_WAITLISTS = select(Waitlist).where(_is_ours)
 _SEEKING = select(*_COLUMNS).where(ManagedAttempt.workspace_id == _workspace, in_phase(Phase.SEEKING))
 _front = (
     select(*_COLUMNS)
@@ -38,7 +39,7 @@ _front = (
     .limit(MOST_AT_ONCE + 1)
     .lateral()
 )
-_FRONTS = select(_front).select_from(Waitlist).join(_front, true()).where(Waitlist.workspace_id == _workspace)
+_FRONTS = select(_front).select_from(Waitlist).join(_front, true()).where(_is_ours)
 _NEXT_WITH_HELD_JOBS = (
     select(ManagedJob.submission_id)
     .where(
@@ -53,7 +54,7 @@ def admit(runtime: Runtime, workspace_id: UUID) -> None:
     ours = {"workspace_id": workspace_id}
     with runtime.transaction() as session:
         take_turn(session, "admit", workspace_id)
-        if not wakes.take(session, workspace_id):
+        if not wakes.take(session, wakes.ADMIT, workspace_id):
             return
         moment = now(session)
         # In this order, so that an attempt which is refused meanwhile is seen twice, and not missed.

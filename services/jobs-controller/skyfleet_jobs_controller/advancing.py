@@ -36,7 +36,7 @@ _WAITLIST_NEWS = {
 def advance(runtime: Runtime, job_id: UUID) -> None:
     with runtime.transaction() as session:
         job = session.scalars(managed.LOCK, {"id": job_id}).one_or_none()
-        if not wakes.take(session, job_id) or job is None or job.ended_at:
+        if not wakes.take(session, wakes.ADVANCE_JOB, job_id) or job is None or job.ended_at:
             return
         attempts, seen = sightings.read(session, job_id)
         step = Step(runtime, session, job, plan_of(runtime, session, job.submission_id), now(session))
@@ -60,10 +60,16 @@ class Step:
         state = Job(
             job.tasks, {index: row.state for index, row in rows.items()}, job.cancel_requested, job.held
         )
-        seen = {**seen, **dict.fromkeys(admitted, Sighting())}
+        seen = {**dict.fromkeys(admitted, Sighting()), **seen}
         decision = decide(self._plan.rules, admit(state, admitted, self._at), seen, self._at)
         current = self._record_attempts(rows, decision)
         self._record_job(decision, rows)
+        frees_a_held_job = bool(job.ended_at and self._plan.request.max_parallel)
+        if pool_id := self._plan.pool_id:
+            self._file_in_pool(rows, seen, admitted)
+            if decision.ended or any(row.id not in phases for row in current):
+                wakes.add(self._session, job.tenancy, wakes.DISPATCH, pool_id)
+            return frees_a_held_job
         for index in admitted:
             self._filing.launch(rows[index], refusals=max(row.state.refusals for row in rows.values()))
         for index in decision.clear:
@@ -75,12 +81,22 @@ class Step:
         for before, after in moved:
             is_granted = before is Phase.SEEKING and after is Phase.PLACED and decision.capacity
             is_news.append(before is not after and before is not Phase.PLACED and not is_granted)
-        return any(is_news) or bool(job.ended_at and self._plan.request.max_parallel)
+        return any(is_news) or frees_a_held_job
 
-    def note(self, event: Event, cluster_id: UUID | None = None) -> None:
-        self._session.add(
-            JobEvent(**self._job.tenancy, **vars(event), job_id=self._job.id, cluster_id=cluster_id)
-        )
+    def note(self, event: Event, logs_of: ManagedAttempt | None = None) -> None:
+        row = JobEvent(**self._job.tenancy, **vars(event), job_id=self._job.id)
+        if logs_of:
+            row.cluster_id, row.cluster_job_id = logs_of.cluster_id, logs_of.state.cluster_job_id
+        self._session.add(row)
+
+    def _file_in_pool(
+        self, rows: Mapping[int, ManagedAttempt], seen: Mapping[int, Sighting], admitted: Sequence[int]
+    ) -> None:
+        for index, row in rows.items():
+            if index in admitted:
+                self._filing.run_on_worker(row)
+            if row.state.phase is Phase.CLEARING:
+                self._filing.withdraw(row, seen[index].run)
 
     def _record_attempts(
         self, rows: Mapping[int, ManagedAttempt], decision: Decision
@@ -101,6 +117,7 @@ class Step:
                     waitlist_id=plan.waitlist_ids[index],
                     priority=plan.priority,
                     job_number=job.number,
+                    pool_id=plan.pool_id,
                     is_gang=state.num_nodes > 1 or plan.rules.is_group,
                 )
                 self._session.add(row)
@@ -112,7 +129,7 @@ class Step:
         job, before, tasks = self._job, self._job.tasks, decision.job.tasks
         for event in decision.events:
             has_logs = event.kind is EventKind.STARTED and event.task is not None
-            self.note(event, rows[event.task or 0].cluster_id if has_logs else None)
+            self.note(event, rows[event.task or 0] if has_logs else None)
         if decision.events or tasks != before or decision.status is not job.status:
             signals(self._session).topics.add(managed.topic(job.id))
         if decision.status is not job.status:

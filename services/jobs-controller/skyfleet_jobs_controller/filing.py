@@ -1,4 +1,4 @@
-"""The commands that get an attempt its cluster, start it in its group, and take the cluster away."""
+"""The commands that get an attempt its cluster, start it in its group or pool, and end it."""
 
 import re
 import secrets
@@ -12,7 +12,7 @@ from skyfleet.schemas.offers import Offer
 from skyfleet.schemas.requests import RequestKind, WholeTask
 from skyfleet.store import commands
 from skyfleet.store.tables import ManagedAttempt, ManagedJob
-from skyfleet_jobs_controller.decisions.values import Join
+from skyfleet_jobs_controller.decisions.values import Join, Run
 from skyfleet_jobs_controller.submissions import Plan
 
 # The net under a server that never comes back. A group's task may have to wait for its slowest peer.
@@ -54,6 +54,26 @@ class Filing:
 
     def down(self, attempt: ManagedAttempt) -> None:
         self._file(RequestKind.DOWN, attempt, {})
+
+    def run_on_worker(self, attempt: ManagedAttempt) -> None:
+        body, share = self._body(attempt.task, runs=True), attempt.state.share
+        gpus = {"accelerators": share.accelerators} if share and share.accelerators else {}
+        attempt.command_id = self._file(
+            RequestKind.EXEC,
+            attempt,
+            body | {"task": body["task"] | {"resources": gpus}},
+            notes=self._access(attempt),
+            sealed_secrets=self._sealed_secrets(attempt.task),
+            cluster_id=attempt.cluster_id,
+        )
+
+    def withdraw(self, attempt: ManagedAttempt, run: Run | None) -> None:
+        """From its worker. A run that starts all the same is seen, and cancelled, by a later step."""
+        if attempt.command_id:
+            commands.cancel(self._session, attempt.command_id)
+        if run:
+            once = {"idempotency_key": f"withdraw/{attempt.id}", "cluster_id": attempt.cluster_id}
+            self._file(RequestKind.CANCEL, attempt, {"job_ids": [run.number]}, **once)
 
     def _access(self, attempt: ManagedAttempt) -> dict[str, Any]:
         return {"api_access": self._plan.request.tasks[attempt.task].api_server_access is not False}

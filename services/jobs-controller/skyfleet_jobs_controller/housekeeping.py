@@ -19,6 +19,9 @@ from skyfleet.store.tables import (
     Job,
     LogSegment,
     ManagedJob,
+    Service,
+    ServiceEvent,
+    ServiceVersion,
     StorageUse,
     Submission,
     Upload,
@@ -33,7 +36,13 @@ log = structlog.get_logger()
 
 
 def keep_house(runtime: Runtime) -> None:
-    for delete_some in (_delete_requests, _delete_cluster_events, _delete_logs, _delete_uploads):
+    for delete_some in (
+        _delete_requests,
+        _delete_cluster_events,
+        _delete_service_events,
+        _delete_logs,
+        _delete_uploads,
+    ):
         while count := delete_some(runtime):
             log.info("expired", what=delete_some.__name__.removeprefix("_delete_"), count=count)
 
@@ -60,12 +69,18 @@ def _delete_cluster_events(runtime: Runtime) -> int:
     return len(runtime.read(doomed.returning(ClusterEvent.id)))
 
 
+def _delete_service_events(runtime: Runtime) -> int:
+    old = select(ServiceEvent.id).where(ServiceEvent.created_at < _ago(runtime.settings.event_days))
+    doomed = delete(ServiceEvent).where(ServiceEvent.id.in_(old.limit(ROWS_AT_ONCE)))
+    return len(runtime.read(doomed.returning(ServiceEvent.id)))
+
+
 def _delete_logs(runtime: Runtime) -> int:
     old = (
         select(Job.id, Job.workspace_id)
         .join(Cluster)
         .where(Cluster.ended_at < _ago(runtime.settings.log_days), Cluster.managed_job_id.is_(None))
-        .where(~Job.logs_expired)
+        .where(~Job.logs_expired, Job.managed_job_id.is_(None))
     )
     jobs = runtime.read(old.limit(JOBS_AT_ONCE))
     # Before they are marked, so that a crash here leaves them to be done again.
@@ -84,6 +99,7 @@ def _delete_uploads(runtime: Runtime) -> int:
     bodies = union(
         select(cast(Command.body, Text).label("text")).where(Command.finished_at.is_(None)),
         select(cast(Submission.body, Text)).where(may_run_again),
+        select(cast(ServiceVersion.body, Text)).join(Service).where(Service.ended_at.is_(None)),
     ).subquery()
     # Whatever looks like a digest counts, so that a new field for one cannot be overlooked.
     needed = select(func.unnest(func.regexp_matches(bodies.c.text, DIGEST, "g")))

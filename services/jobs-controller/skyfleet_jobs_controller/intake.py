@@ -19,8 +19,6 @@ from skyfleet.store import events, wakes
 from skyfleet.store.database import now
 from skyfleet.store.tables import ManagedJob, Submission, TaskOutline, Waitlist, Workspace
 from skyfleet.task import sweeps
-from skyfleet.task.model import TaskSpec
-from skyfleet.task.units import format_number
 from skyfleet_jobs_controller.advancing import Step
 from skyfleet_jobs_controller.decisions.values import Event
 from skyfleet_jobs_controller.submissions import Plan
@@ -60,11 +58,13 @@ def _submission(transaction: Transaction, request: JobsLaunchRequest) -> Submiss
         name=request.name,
         priority=max(candidate.priority for candidate in candidates),
         max_parallel=request.max_parallel,
+        pool=request.pool,
+        pool_id=UUID(command.notes["pool_id"]) if request.pool else None,
         labels={key: value for candidate in candidates for key, value in candidate.labels.items()},
         outlines=[
             TaskOutline(
                 name=name,
-                resources=_in_short(each.task),
+                resources=each.task.in_short(),
                 depends_on=each.depends_on,
                 is_primary=each.is_primary,
             )
@@ -120,10 +120,3 @@ def _waitlist(transaction: Transaction, supplies: Sequence[str]) -> UUID:
     )
     found = select(Waitlist.id).filter_by(workspace_id=tenancy["workspace_id"], key=key)
     return transaction.session.scalars(found).one()
-
-
-def _in_short(task: TaskSpec) -> str:
-    first, *others = task.resources.candidates
-    gpus = ", ".join(f"{name}:{format_number(count)}" for name, count in (first.accelerators or {}).items())
-    machine = gpus or first.instance_type or f"CPU:{first.cpus or '1+'}"
-    return f"{task.num_nodes}x[{machine}{', ...' * bool(others)}]" + "[Spot]" * first.use_spot

@@ -12,6 +12,7 @@ from skyfleet_jobs_controller import (
     admitting,
     advancing,
     callbacks,
+    dispatching,
     housekeeping,
     intake,
     requests,
@@ -29,7 +30,6 @@ WORKFLOWS = {
 # Wakes are published only up to this backlog, here and at the provisioner, where their commands go. So a
 # user's request never waits behind thousands of cancellations.
 SHORT_QUEUE = 40
-PASS_SECONDS = (0.25, 1.0)
 
 
 def serve() -> None:
@@ -43,6 +43,10 @@ def serve() -> None:
     def admit(workspace_id: str) -> None:
         admitting.admit(runtime, UUID(workspace_id))
 
+    @runtime.celery.task(name=wakes.DISPATCH)
+    def dispatch(pool_id: str) -> None:
+        dispatching.dispatch(runtime, UUID(pool_id))
+
     chores.start(
         runtime, _publish_wakes, _expire, courier.run_forever, chores.now_and_then(housekeeping.keep_house)
     )
@@ -52,9 +56,7 @@ def serve() -> None:
 def _publish_wakes(runtime: Runtime) -> float:
     room = SHORT_QUEUE - sum(int(runtime.redis.llen(queue)) for queue in (JOBS_CONTROLLER, PROVISIONER))
     with runtime.transaction() as session:
-        upcoming = wakes.publish_due(session, max(room, 1))
-    shortest, longest = PASS_SECONDS
-    return longest if upcoming is None else min(max(upcoming.total_seconds(), shortest), longest)
+        return wakes.publish_due(session, JOBS_CONTROLLER, max(room, 1))
 
 
 def _expire(runtime: Runtime) -> float:

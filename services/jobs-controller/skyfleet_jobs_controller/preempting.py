@@ -40,7 +40,7 @@ def make_room(
             managed.is_open,
             managed.in_phase(Phase.PLACED),
         )
-        .where(ManagedAttempt.priority < refused.priority)
+        .where(ManagedAttempt.priority < refused.priority, ManagedAttempt.pool_id.is_(None))
         .where(ManagedAttempt.owner_id == refused.owner_id if is_own_quota else true())
         .order_by(ManagedAttempt.priority, ManagedAttempt.job_number.desc())
     )

@@ -26,9 +26,9 @@ def expire_some(runtime: Runtime) -> bool:
     with runtime.transaction() as session:
         job_ids = session.scalars(old.order_by(ManagedJob.ended_at).limit(JOBS_AT_ONCE)).all()
         runs = select(Job.workspace_id, Job.id).join(Cluster, Cluster.id == Job.cluster_id)
-        logs = session.execute(
-            runs.where(Cluster.managed_job_id.in_(job_ids), Cluster.ended_at.is_not(None))
-        ).all()
+        on_own_clusters = runs.where(Cluster.managed_job_id.in_(job_ids), Cluster.ended_at.is_not(None))
+        on_workers = runs.where(Job.managed_job_id.in_(job_ids), Cluster.service_id.is_not(None))
+        logs = session.execute(on_own_clusters.union_all(on_workers)).all()
         session.execute(delete(LogSegment).where(LogSegment.job_id.in_([run_id for _, run_id in logs])))
     # Before the jobs are marked, so that a crash here leaves them to be done again.
     for workspace_id, run_id in logs:

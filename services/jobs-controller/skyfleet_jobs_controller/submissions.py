@@ -24,6 +24,7 @@ class Plan:
     together_in: list[Offer]
     sealed_secrets: str | None
     traceparent: str | None
+    pool_id: UUID | None
 
     @classmethod
     def of(cls, runtime: Runtime, row: Submission) -> "Plan":
@@ -53,6 +54,7 @@ class Plan:
             row.together_in,
             row.sealed_secrets,
             row.traceparent,
+            row.pool_id,
         )
 
 

@@ -19,7 +19,7 @@ def bind_cluster(work: Work) -> None:
 
 def inspect_cluster(work: Work) -> None:
     """Asks the provider about the cluster, since what happens next depends on the truth."""
-    if work.command.managed_job_id:
+    if work.command.is_managed:
         return  # its name is new
     with work.transaction() as transaction:
         if work.command.kind is RequestKind.LAUNCH:

@@ -81,6 +81,7 @@ def submit_job(work: Work) -> Outcome:
         task_id=f"sky-{job.created_at:%Y-%m-%d-%H-%M-%S-%f}_{cluster.name}_{job.number}",
         cluster=pb.ClusterInfo(name=cluster.name, cloud=cloud, region=region, zone=zone),
         traceparent=telemetry.current_traceparent() or "",
+        port=work.command.notes.get("claim"),
     )
     try:
         binding.agent(work).submit(spec)
@@ -91,7 +92,7 @@ def submit_job(work: Work) -> Outcome:
             refused.status, refused.reason, refused.settled = JobStatus.FAILED_DRIVER, str(error), True
         raise
     except TransientError:
-        if work.command.managed_job_id is None:
+        if not work.command.is_managed:
             raise
         # It may be running, so giving up and launching again could run it twice.
         return Again(SILENT_AGENT_SECONDS)
@@ -185,6 +186,7 @@ def _new_job(transaction: Transaction, task: TaskSpec) -> Job:
         cluster_id=cluster.id,
         number=cluster.last_job_id,
         command_id=transaction.command.id,
+        managed_job_id=transaction.command.managed_job_id,
         name=task.name,
         num_nodes=task.num_nodes,
         accelerators=resources.accelerators or (implied if resources.instance_type else {}),

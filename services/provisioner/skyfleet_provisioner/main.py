@@ -2,7 +2,7 @@ from skyfleet.platform import chores
 from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.worker import run_worker
 from skyfleet.platform.workflow import Workflow
-from skyfleet.schemas.requests import RequestKind
+from skyfleet.schemas.requests import ON_A_SERVICE, RequestKind
 from skyfleet.store.commands import PROVISIONER
 from skyfleet_provisioner import (
     attaching,
@@ -24,6 +24,7 @@ from skyfleet_provisioner import (
     removal,
     secrets,
     sellers,
+    serving,
     volumes,
 )
 from skyfleet_provisioner.buckets import keeping
@@ -33,8 +34,15 @@ _VET = [apply_policy, secrets.require_stored]
 _HALT = [halting.drain_jobs, hooks.run_hooks, halting.halt_nodes]
 _UNDO_HALT = [halting.give_up_halting]
 _DELETE = [removal.begin_deletion, removal.finish_deletion]
+_NEW_VERSION = Workflow(
+    [serving.check_name, *_VET, serving.vet_replica, keeping.prepare_buckets, serving.hand_over]
+)
 
 WORKFLOWS = {
+    **dict.fromkeys(ON_A_SERVICE, Workflow([serving.check_name, serving.hand_over])),
+    **dict.fromkeys(
+        [RequestKind.SERVE_UP, RequestKind.SERVE_UPDATE, RequestKind.WORKERS_APPLY], _NEW_VERSION
+    ),
     RequestKind.PLAN: Workflow([*_VET, placing.plan]),
     RequestKind.PROVIDERS_ENABLE: Workflow([enabling.enable_provider]),
     RequestKind.CHECK: Workflow([sellers.check_providers]),
@@ -62,6 +70,7 @@ WORKFLOWS = {
             files.send_files,
             files.mount_secrets,
             ports.open_ports,
+            serving.claim_port,
             hooks.set_hooks,
             autostop.apply_autostop,
             jobs.submit_job,

@@ -3,12 +3,20 @@
 import dataclasses
 import itertools
 
-from skyfleet.errors import OverQuotaError, ResourcesUnavailableError, TransientError
+from skyfleet.errors import (
+    ConflictError,
+    OverQuotaError,
+    ResourcesMismatchError,
+    ResourcesUnavailableError,
+    TransientError,
+)
+from skyfleet.lifecycle.shares import share_of
 from skyfleet.placement import optimizer
 from skyfleet.placement.failover import supply_of
 from skyfleet.platform.workflow import Again, HandOver, Outcome, Work
 from skyfleet.schemas.offers import Offer
-from skyfleet.schemas.requests import JobsLaunchRequest, JobTask
+from skyfleet.schemas.requests import JobsLaunchRequest, JobTask, WholeTask
+from skyfleet.store import services
 from skyfleet.store.wakes import JOBS_CONTROLLER
 from skyfleet_provisioner import binding, pinning, placing, quotas
 from skyfleet_provisioner.jobs import SILENT_AGENT_SECONDS
@@ -22,9 +30,11 @@ def vet_jobs(work: Work) -> None:
     request = work.body(JobsLaunchRequest)
     if any(each.api_server_access for each in request.tasks) and not work.runtime.settings.public_url:
         work.say("Warning: api_server_access has no effect, since the server has no SKYFLEET_PUBLIC_URL.")
+    if request.pool:
+        return _vet_for_pool(work, request, request.pool)
     several = len(request.tasks) > 1
     choices = [
-        _choices(work, each, f"Task {name}: " * several)
+        choices_for(work, each, f"Task {name}: " * several)
         for name, each in zip(request.task_names, request.tasks, strict=True)
     ]
     if request.is_group:
@@ -38,6 +48,7 @@ def vet_jobs(work: Work) -> None:
         transaction.note(supplies=supplies, together_in=[place.model_dump() for place in places])
     for each in request.tasks:
         pinning.hold_volumes(work, each)
+    return None
 
 
 def hand_over(work: Work) -> Outcome:
@@ -53,7 +64,24 @@ def set_peers(work: Work) -> Outcome:
     return None
 
 
-def _choices(work: Work, task: JobTask, heading: str) -> list[optimizer.Choice]:
+def _vet_for_pool(work: Work, request: JobsLaunchRequest, name: str) -> None:
+    with work.transaction() as transaction:
+        pool = services.get(transaction.session, work.command.workspace_id, True, name)
+        if pool.is_ending:
+            raise ConflictError(f"The pool {name} is being shut down.")
+        version = services.version(transaction.session, pool, pool.version)
+        nodes = WholeTask.model_validate(version.body).task.num_nodes
+        for each in request.tasks:
+            if not any(share_of(each.task, offer, nodes) for offer in version.offers):
+                has = " or ".join(offer.describe(nodes) for offer in version.offers)
+                raise ResourcesMismatchError(
+                    f"The task asks for more than a worker of pool {name} has: {has}."
+                )
+        transaction.note(supplies=[[]] * len(request.tasks), together_in=[], pool_id=str(pool.id))
+
+
+def choices_for(work: Work, task: WholeTask, heading: str = "") -> list[optimizer.Choice]:
+    """Those that quotas would allow if nothing else ran. Raises if there is none."""
     sellers = Sellers(work, task.config)
     try:
         meter = quotas.Meter(work.runtime, work.command.tenancy, when_idle=True)

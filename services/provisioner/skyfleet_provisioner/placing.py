@@ -2,8 +2,12 @@
 
 import dataclasses
 import uuid
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
 
 from skyfleet.config import keys
 from skyfleet.errors import ResourcesMismatchError, ResourcesUnavailableError
@@ -11,7 +15,7 @@ from skyfleet.lifecycle.quotas import OverQuota, Refusal
 from skyfleet.lifecycle.status import Activity
 from skyfleet.placement import optimizer
 from skyfleet.placement.choice import LOCAL, shortfalls
-from skyfleet.placement.failover import Shortage, after_a_loss, in_trying_order
+from skyfleet.placement.failover import Shortage, after_a_loss, in_trying_order, spread
 from skyfleet.placement.transfer import Data
 from skyfleet.platform.config import config_for
 from skyfleet.platform.trust import Trust
@@ -20,7 +24,7 @@ from skyfleet.providers.errors import OutOfCapacityError, QuotaExceededError
 from skyfleet.schemas.offers import Offer, Placement
 from skyfleet.schemas.requests import LaunchRequest, PinnedTask, PlanRequest, Result
 from skyfleet.store import accounts, clusters, shortages
-from skyfleet.store.database import signals
+from skyfleet.store.database import signals, take_turn
 from skyfleet.store.quotas import hold
 from skyfleet.store.tables import Attempt, Cluster
 from skyfleet.task.model import TaskSpec
@@ -72,6 +76,11 @@ def place(work: Work) -> Outcome:
     sellers = Sellers(work, request.config)
     tried = _tried(work)
     choices = _for_its_job(work, request.task, rank(sellers, pinning.pinned(work, request)))
+    taken = None
+    if "shunned" in work.command.notes:
+        with work.runtime.transaction() as session:
+            taken = _taken_by_twins(work, session)
+    choices = choices if taken is None else spread(choices, taken)
     meter, nodes = quotas.Meter(work.runtime, work.command.tenancy), request.task.num_nodes
     choice = next(meter.within(in_trying_order(choices, tried, _recent_shortages(work)), nodes), None)
     if choice is None and meter.refusal and not tried:
@@ -87,8 +96,9 @@ def place(work: Work) -> Outcome:
     mounted = pinning.mounted(work, request, offer, scope)
     pinning.hold_volumes(work, request)
     with work.transaction() as transaction:
-        if meter.take(transaction.session, offer, nodes):
-            return BackTo(place)  # another launch has just taken the room
+        is_stale = taken is not None and taken != _taken_by_twins(work, transaction.session)
+        if is_stale or meter.take(transaction.session, offer, nodes):
+            return BackTo(place)  # another launch has just taken the zone, or the room
         cluster = transaction.cluster if work.has_cluster else _new_cluster(work, transaction, request.task)
         attempt = Attempt(
             **cluster.tenancy,
@@ -183,6 +193,16 @@ def _for_its_job(
     return choices
 
 
+def _taken_by_twins(work: Work, session: Session) -> Counter[str]:
+    """For a spot replica: its service's in each zone, with one more where that has lately lost one."""
+    take_turn(session, "spread", work.command.service_id)
+    twins = select(Cluster.offer).filter_by(service_id=work.command.service_id, ended_at=None)
+    offers = session.scalars(twins.where(Cluster.attempt_id.is_not(None)))
+    return Counter(
+        [*(offer.infra for offer in offers if offer and offer.use_spot), *work.command.notes["shunned"]]
+    )
+
+
 def _tried(work: Work) -> list[Shortage]:
     return [Shortage.model_validate(noted) for noted in work.command.notes.get("shortages", [])]
 
@@ -256,6 +276,7 @@ def _new_cluster(work: Work, transaction: Transaction, task: TaskSpec) -> Cluste
         activity=Activity.LAUNCHING,
         provision_request_id=command.id,
         managed_job_id=command.managed_job_id,
+        service_id=command.service_id,
     )
     transaction.session.add(cluster)
     transaction.session.flush()

@@ -123,7 +123,7 @@ def _order(work: Work) -> LaunchOrder:
         login=RegistryLogin(*login) if any(login) else None,
         notice_seconds=hooks.seconds_by_event(request.hooks).get("preemption", 0),
         waited_seconds=attempt.waited.total_seconds(),
-        is_managed=cluster.managed_job_id is not None,
+        is_managed=cluster.is_managed,
         volumes=attempt.volumes or (),
         wake=functools.partial(_wake, work.runtime, cluster.id),
     )

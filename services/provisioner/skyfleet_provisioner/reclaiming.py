@@ -39,7 +39,9 @@ def look_for_waste(runtime: Runtime) -> float:
         tenants = Config(server, workspace.name, stored=workspace.config or {}).tenants
         if tenants.longest_idle_minutes or tenants.low_gpu_use:
             with runtime.transaction() as session:
-                up = session.scalars(clusters.live_in(workspace.id).filter_by(status=ClusterStatus.UP)).all()
+                # A replica or a worker would only be replaced.
+                live = clusters.live_in(workspace.id).filter_by(service_id=None)
+                up = session.scalars(live.filter_by(status=ClusterStatus.UP)).all()
                 moment = now(session)
             with ThreadPoolExecutor(ASKED_AT_ONCE) as pool:
                 list(pool.map(functools.partial(_file_if_wasteful, runtime, tenants, moment), up))

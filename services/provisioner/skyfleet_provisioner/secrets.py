@@ -30,7 +30,8 @@ def api_access(work: Work, session: Session, own: set[str]) -> tuple[dict[str, s
     endpoint, command = work.runtime.settings.public_url, work.command
     if not (endpoint and command.notes.get("api_access")) or own & {*_ENDPOINT_VARIABLES, *_TOKEN_VARIABLES}:
         return {}, {}
-    token = tokens.PREFIX + work.runtime.sealer.fingerprints(["job token", str(work.cluster.id)])[0]
+    subject = ["job token", str(work.cluster.id), str(command.owner_id)]  # a pool's worker has several users
+    token = tokens.PREFIX + work.runtime.sealer.fingerprints(subject)[0]
     limits = {"workspace_id": command.workspace_id, "role": Role.USER, "cluster_id": work.cluster.id}
     tokens.add(session, token, command.owner_id, f"({work.cluster.name})", **limits)
     return dict.fromkeys(_ENDPOINT_VARIABLES, endpoint), dict.fromkeys(_TOKEN_VARIABLES, token)

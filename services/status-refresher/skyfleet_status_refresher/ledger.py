@@ -154,7 +154,7 @@ class Ledger:
                 jobs.announce(session, cluster, job)
             job.started_at = moment(state.started_at) if state.HasField("started_at") else None
             if status is not JobStatus.PENDING:
-                wakes.job_of(session, cluster)
+                wakes.manager_of_job(session, cluster, job)
             if not status.is_final:
                 return
             job.ended_at, job.exit_codes, job.settled = moment(state.ended_at), _exit_codes(state), True

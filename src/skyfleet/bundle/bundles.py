@@ -1,5 +1,6 @@
 """The runtime as it is sent to a node: the base from a folder, then the agent that this server came with."""
 
+import contextlib
 import fcntl
 import functools
 import gzip
@@ -7,14 +8,15 @@ import hashlib
 import importlib.util
 import os
 import re
+import shutil
 import sys
 import tarfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
 import skyfleet
-from skyfleet.bundle import base, lock, rclone
+from skyfleet.bundle import base, lock, programs, rclone
 from skyfleet.errors import SkyfleetError
 
 # A container's first process, and what puts the runtime beside it.
@@ -53,12 +55,32 @@ class Bundles:
         )
         return packed, _digest(packed)
 
+    def nginx(self, say: Callable[[str], None]) -> Path:
+        wanted = "nginx>=" + ".".join(map(str, programs.OLDEST_NGINX))
+        return programs.machines_nginx() or self._installed("nginx", wanted, say) / "sbin/nginx"
+
+    def slirp4netns(self, say: Callable[[str], None]) -> Path:
+        name = "slirp4netns"
+        return Path(shutil.which(name) or self._installed(name, name, say) / "bin" / name)
+
+    def _installed(self, name: str, package: str, say: Callable[[str], None]) -> Path:
+        if not programs.is_installed(prefix := self._folder / name):
+            with self._turn():
+                if not programs.is_installed(prefix):
+                    programs.install(package, name, prefix, say)
+        return prefix
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        """One process builds, while the others wait."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with (self._folder / "building.lock").open("wb") as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            yield
+
     def _built(self, path: Path, build: Callable[[IO[bytes]], object], mode: int = 0o644) -> Path:
-        """On first use, by one process while the others wait."""
         if not path.exists():
-            self._folder.mkdir(parents=True, exist_ok=True)
-            with (self._folder / "building.lock").open("wb") as turn:
-                fcntl.flock(turn, fcntl.LOCK_EX)
+            with self._turn():
                 if not path.exists():
                     with path.with_suffix(".part").open("wb") as staged:
                         build(staged)

@@ -141,7 +141,8 @@ def reseal() -> None:
 @admin.command()
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
 def runtime(folder: Path) -> None:
-    """Build the node runtimes in FOLDER, for a server with no route out. See SKYFLEET_RUNTIME_FOLDER."""
+    """Put node runtimes and nginx in FOLDER, for a server with no route out. See SKYFLEET_RUNTIME_FOLDER."""
+    click.echo(Bundles(folder.absolute()).nginx(remark))
     for architecture in PLATFORMS:
         click.echo(Bundles(folder).base(architecture))
         try:

@@ -24,6 +24,7 @@ COMMANDS = {
     "down": ("lifecycle", "Terminate clusters."),
     "autostop": ("lifecycle", "Stop or terminate clusters once they are idle."),
     "jobs": ("managed.group", "Run managed jobs, which recover by themselves and leave nothing running."),
+    "serve": ("serving.services", "Run services, whose replicas heal, scale and update behind one endpoint."),
     "storage": ("storage", "List and delete the buckets that tasks have named."),
     "volumes": ("volumes", "Create, list and delete volumes."),
     "volume": ("volumes", ""),

@@ -33,10 +33,14 @@ def find_clusters(client: Client, names: Sequence[str], all_users: bool = False)
     return clusters
 
 
-def report_unmatched(patterns: Sequence[str], names: Sequence[str]) -> None:
+def report_unmatched(patterns: Sequence[str], names: Sequence[str], kind: str = "cluster") -> None:
     for pattern in dict.fromkeys(patterns):
         if not any(fnmatch.fnmatchcase(name, pattern) for name in names):
-            remark(f"No cluster matches {pattern}." if is_glob(pattern) else f"Cluster {pattern} not found.")
+            remark(
+                f"No {kind} matches {pattern}."
+                if is_glob(pattern)
+                else f"{kind.capitalize()} {pattern} not found."
+            )
 
 
 def confirm(question: str, yes: bool, default: bool = True) -> None:

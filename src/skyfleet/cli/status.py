@@ -8,12 +8,14 @@ import click
 
 from skyfleet.cli import options, output, session, ssh_hosts
 from skyfleet.cli.managed import tables
+from skyfleet.cli.serving.tables import print_services
 from skyfleet.client import job_finding
 from skyfleet.client.api import Client
 from skyfleet.errors import SkyfleetError
 from skyfleet.schemas.clusters import Cluster, ClusterStatus, EndCause
 from skyfleet.schemas.managed import JobFilter
 from skyfleet.schemas.requests import RefreshRequest, RequestKind
+from skyfleet.schemas.serving import Kind
 from skyfleet.sdk import clusters as sdk_clusters
 from skyfleet.sdk.connection import connect
 from skyfleet.sdk.requests import RequestId
@@ -32,8 +34,8 @@ SHOWN_JOBS = 5
 @click.option("--endpoints", is_flag=True, help="Print where one cluster's open ports are reached.")
 @click.option("--endpoint", type=click.IntRange(1, MAX_PORT), metavar="PORT", help="The same, for one port.")
 @click.option("--show-managed-jobs/--no-show-managed-jobs", default=True, help="Those that have not ended.")
-@options.accepted("--show-services/--no-show-services")
-@options.accepted("--show-pools/--no-show-pools")
+@click.option("--show-services/--no-show-services", default=True)
+@click.option("--show-pools/--no-show-pools", default=True)
 @options.config
 def status(
     names: Sequence[str],
@@ -45,6 +47,8 @@ def status(
     all_users: bool,
     output_format: str,
     show_managed_jobs: bool,
+    show_services: bool,
+    show_pools: bool,
 ) -> None:
     """List clusters, by name or glob. One that is not UP says why."""
     if ip + endpoints + bool(endpoint) > 1:
@@ -71,6 +75,10 @@ def status(
         )
         if show_managed_jobs and not names:
             _show_managed_jobs(client, all_users)
+        if show_services and not names:
+            _show_services(client, "service", all_users)
+        if show_pools and not names:
+            _show_services(client, "pool", all_users)
 
 
 @click.command()
@@ -97,6 +105,12 @@ def _show_managed_jobs(client: Client, all_users: bool) -> None:
         tables.print_jobs(listed[:SHOWN_JOBS], all_users=all_users)
     if len(listed) > SHOWN_JOBS:
         output.remark("'skyfleet jobs queue' shows the rest.")
+
+
+def _show_services(client: Client, kind: Kind, all_users: bool) -> None:
+    if found := client.services(kind, all_users=all_users):
+        click.echo(f"\n{kind.capitalize()}s")
+        print_services(kind, found)
 
 
 def _show_endpoints(name: str, port: int | None, output_format: str) -> None:

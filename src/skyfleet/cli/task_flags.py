@@ -26,8 +26,7 @@ _KEYS: dict[str, tuple[str, ...]] = {
     **{"git_url": ("workdir", "url"), "git_ref": ("workdir", "ref")},
 }
 
-task_flags = options.together(
-    click.option("--name", "-n", help="The task's name."),
+unnamed_task_flags = options.together(
     click.option("--workdir", metavar="FOLDER", help="Copied to ~/sky_workdir, where the task runs."),
     click.option("--infra", help="Where to run, such as local, aws/us-east-1 or k8s/CONTEXT."),
     click.option("--num-nodes", type=int),
@@ -53,6 +52,7 @@ task_flags = options.together(
     *(click.option(f"--{name}", hidden=True) for name in ("cloud", "region", "zone", "priority")),
     options.config,
 )
+task_flags = options.together(click.option("--name", "-n", help="The task's name."), unnamed_task_flags)
 
 
 def build_task(entrypoint: Sequence[str], flags: Mapping[str, Any]) -> Task:

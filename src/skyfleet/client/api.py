@@ -21,6 +21,7 @@ from skyfleet.schemas.jobs import Job, LogChunk
 from skyfleet.schemas.managed import JobAttempt, JobEvent, JobFilter, ManagedJob, Sweep
 from skyfleet.schemas.offers import AcceleratorListing, AcceleratorQuery, Quote, QuoteRequest
 from skyfleet.schemas.requests import Progress, Request, RequestKind
+from skyfleet.schemas.serving import Kind, Replica, Service, ServiceComponent, ServiceEvent
 from skyfleet.schemas.storage import Bucket
 from skyfleet.schemas.uploads import Archive, MissingArchives, UploadPlan
 from skyfleet.task.fields import Model
@@ -107,6 +108,25 @@ class Client:
         for event in self._transport.events(f"/v1/jobs/{job_id}/stream", {"follow": follow}):
             if shape := shapes.get(event.event):
                 yield shape.model_validate_json(event.data)
+
+    def services(self, kind: Kind, names: Sequence[str] = (), all_users: bool = False) -> list[Service]:
+        return list(self.each(Service, f"/v1/{kind}s", name=list(names), all_users=all_users))
+
+    def service(self, kind: Kind, name: str) -> Service:
+        return self.get(Service, path_of(f"{kind}s", name))
+
+    def replica(self, kind: Kind, name: str, number: int) -> Replica:
+        return self.get(
+            Replica, path_of(f"{kind}s", name, "workers" if kind == "pool" else "replicas", str(number))
+        )
+
+    def service_events(
+        self, kind: Kind, name: str, source: ServiceComponent, follow: bool, tail: int = 0
+    ) -> Iterator[ServiceEvent]:
+        asked = {"source": source.value, "follow": follow, "tail": tail}
+        for event in self._transport.events(path_of(f"{kind}s", name, "stream"), asked):
+            if event.event == "event":
+                yield ServiceEvent.model_validate_json(event.data)
 
     def workspace_events(self, after: int | None, follow: bool) -> Iterator[Event]:
         start = {} if after is None else {"after": after}

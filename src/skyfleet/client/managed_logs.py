@@ -14,8 +14,6 @@ from skyfleet.errors import SkyfleetError
 from skyfleet.schemas.jobs import LogChunk
 from skyfleet.schemas.managed import EventKind, JobEvent, ManagedJob
 
-# An attempt's cluster has no other job.
-ITS_JOB = 1
 CHUNKS_AHEAD = 16
 
 _Item = LogChunk | JobEvent | ManagedJob | None
@@ -64,7 +62,7 @@ def download(client: Client, job: ManagedJob, task: int | None, events_only: boo
     for event in () if events_only or job.logs_expired else events:
         if event.cluster_id and task in (None, event.task):
             place = folder / f"task-{event.task}" / f"attempt-{event.attempt}"
-            job_logs.save(client, str(event.cluster_id), ITS_JOB, place)
+            job_logs.save(client, str(event.cluster_id), event.cluster_job_id, place)
     return folder
 
 
@@ -128,7 +126,7 @@ class _Reader:
                 chunk = chunk.model_copy(update={"stream": f"{chunk.stream} of {name}", "label": label})
             self._put(chunk)
 
-        self._client.logs(str(started.cluster_id), ITS_JOB, take, self._follow, self._tail)
+        self._client.logs(str(started.cluster_id), started.cluster_job_id, take, self._follow, self._tail)
 
     def _put(self, item: _Item | Exception) -> None:
         while not self._is_abandoned:

@@ -7,6 +7,7 @@ from enum import StrEnum
 from pydantic import BaseModel
 
 from skyfleet.lifecycle.quotas import Refusal
+from skyfleet.lifecycle.shares import Share
 from skyfleet.schemas.managed import Cause, ManagedJobStatus
 from skyfleet.schemas.offers import Offer
 
@@ -61,6 +62,10 @@ class AttemptState(BaseModel):
     yields_to: int | None = None
     # In a group: the addresses that its nodes have been given, once it has been told to start.
     peers: dict[str, str] | None = None
+    # In a pool: its worker, how much of that it takes, and its job's id there.
+    worker: int | None = None
+    share: Share | None = None
+    cluster_job_id: int = 1
 
     @property
     def place_in_admission(self) -> Phase:
@@ -105,6 +110,7 @@ class TaskState(BaseModel):
     # In a group: it has been told to start, at least once.
     has_joined: bool = False
     offer: Offer | None = None
+    worker: int | None = None
     lost_from: Offer | None = None
     preempted_by: int | None = None
     # Of the attempts that have ended.

@@ -1,12 +1,16 @@
 """Where to try next, after providers have said no."""
 
-from collections.abc import Iterable, Sequence
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal
 
 from pydantic import BaseModel
 
 from skyfleet.placement.optimizer import Choice
 from skyfleet.schemas.offers import Offer
+
+SPREAD_AMONG = 200
 
 
 class Shortage(BaseModel, frozen=True):
@@ -60,6 +64,23 @@ def after_a_loss(choices: Iterable[Choice], lost_from: Offer, strategy: str) -> 
         else:
             later.append(choice)
     yield from later
+
+
+def spread(choices: Iterable[Choice], taken: Mapping[str, int]) -> Iterator[Choice]:
+    """The best spot machine in each of its zones, the least taken first. Then the rest, as they were."""
+    rest = iter(choices)
+    front = list(itertools.islice(rest, SPREAD_AMONG))
+    if front and (best := front[0].offer).use_spot:
+        front.sort(
+            key=lambda one: (
+                taken.get(one.offer.infra, 0) if _machine(one.offer) == _machine(best) else math.inf
+            )
+        )
+    return itertools.chain(front, rest)
+
+
+def _machine(offer: Offer) -> tuple[str, str]:
+    return offer.cloud, offer.describe(1)
 
 
 def supply_of(offer: Offer) -> str:

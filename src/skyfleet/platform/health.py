@@ -13,7 +13,9 @@ import skyfleet
 from skyfleet.platform import notices
 from skyfleet.platform.runtime import Runtime
 
-SERVICES = ("api", "jobs-controller", "provisioner", "status-refresher")
+SERVICES = ("api", "balancer", "jobs-controller", "provisioner", "serve-controller", "status-refresher")
+# Only services and pools need these.
+FOR_SERVING = ("balancer", "serve-controller")
 PROBE_SECONDS = 4
 READY_SECONDS = 15
 STUCK_SECONDS = 180

@@ -184,7 +184,7 @@ class Runner:
             self._record_outcome(transaction, None, woken_at)
         else:
             command.error, command.error_kind = message, kind_of(error)
-            if isinstance(error, ForbiddenError) and not command.managed_job_id:  # a job only waits
+            if isinstance(error, ForbiddenError) and not command.is_managed:  # it only waits
                 who = {"workspace_id": command.workspace_id, "user_id": command.owner_id}
                 target = f"/v1/requests/{command.id}"
                 audit.record(transaction.session, command.kind, target, message, is_allowed=False, **who)

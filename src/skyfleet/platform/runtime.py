@@ -28,7 +28,7 @@ from skyfleet.platform.settings import Settings, load_settings
 from skyfleet.store import database
 from skyfleet.store.migrations import revisions
 from skyfleet.store.tables import Deployment
-from skyfleet.store.wakes import JOBS_CONTROLLER
+from skyfleet.store.wakes import QUEUE_OF
 
 ADVANCE_TASK = "skyfleet.advance"
 WAKEUP_CHANNEL = "skyfleet:wakeups"
@@ -141,7 +141,7 @@ class Runtime:
             for queue, command_id in signals.commands:
                 self.celery.send_task(ADVANCE_TASK, args=[str(command_id)], queue=queue, ignore_result=True)
             for task, subject_id in signals.wakes:
-                self.celery.send_task(task, args=[str(subject_id)], queue=JOBS_CONTROLLER, ignore_result=True)
+                self.celery.send_task(task, args=[str(subject_id)], queue=QUEUE_OF[task], ignore_result=True)
             if signals.topics:
                 self.redis.publish(WAKEUP_CHANNEL, " ".join(signals.topics))
         except Exception as error:  # even an AttributeError, if Celery closes the channel in mid-send

@@ -1,12 +1,15 @@
 import os
+from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Annotated, Self
+from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
     FilePath,
+    IPvAnyAddress,
     SecretStr,
     ValidationError,
     model_validator,
@@ -21,6 +24,7 @@ _COMMA_SEPARATED = BeforeValidator(
 )
 Url = Annotated[str, Field(pattern=r"^https?://[^/?#\s]+(/[^?#\s]*)?$")]
 Address = Annotated[str, Field(pattern=r"^[^\s/;@]+:\d{1,5}$")]
+_SERVE_URL = r"^(http://[^/{}\s]+:\{port\}|https?://\{name\}\.[^/{}\s]+)$"
 
 
 class Settings(BaseSettings):
@@ -84,6 +88,21 @@ class Settings(BaseSettings):
     oidc_admin_groups: Annotated[list[str], NoDecode, _COMMA_SEPARATED] = []
     login_hours: float = Field(7 * 24, gt=0, le=1e5)
 
+    # Where services are reached: at a port each, with {port}, or at a host name each, with {name}.
+    serve_url: Annotated[str, Field(pattern=_SERVE_URL)] = "http://localhost:{port}"
+    serve_first_port: int = Field(30001, gt=0, le=65535)
+    serve_last_port: int = Field(30100, gt=0, le=65535)
+    # Where a balancer listens, and its one port for host names.
+    serve_host: IPvAnyAddress = IPv4Address("127.0.0.1")
+    serve_names_port: int = Field(46590, gt=0, le=65535)
+    # Or else replicas are reached only through their clusters' lines.
+    serve_directly: bool = True
+    serve_workers: int = Field(2, gt=0, le=256)
+    # Over which requests are counted.
+    serve_window_seconds: float = Field(60, gt=0, le=3600)
+    # Made when the first service or pool is asked for. Standalone starts what they need only then.
+    serving_marker: Path | None = None
+
     # Where the other services reach this status-refresher.
     lines_host: str = "127.0.0.1"
     lines_port: int = Field(0, ge=0, le=65535)
@@ -135,7 +154,16 @@ class Settings(BaseSettings):
             raise ValueError("SKYFLEET_OIDC_ISSUER needs SKYFLEET_OIDC_CLIENT_ID and SKYFLEET_PUBLIC_URL")
         if self.tls_key_file and not self.tls_certificate_file:
             raise ValueError("SKYFLEET_TLS_KEY_FILE needs SKYFLEET_TLS_CERTIFICATE_FILE")
+        shares_a_host = urlsplit(self.public_url or "").hostname == urlsplit(self.serve_url).hostname
+        if shares_a_host and "serve_url" in self.model_fields_set:
+            raise ValueError(
+                "SKYFLEET_SERVE_URL needs another host than the API's, or they would share cookies"
+            )
         return self
+
+    @property
+    def serves_by_name(self) -> bool:
+        return "{name}" in self.serve_url
 
 
 def load_settings() -> Settings:

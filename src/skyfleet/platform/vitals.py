@@ -7,12 +7,12 @@ from typing import NamedTuple
 from sqlalchemy import exists, func, select
 
 from skyfleet.platform import notices
-from skyfleet.platform.health import SERVICES
+from skyfleet.platform.health import FOR_SERVING, SERVICES
 from skyfleet.platform.runtime import Runtime
 from skyfleet.store import commands, wakes
 from skyfleet.store.tables import Attempt, Cluster, Replica, Wake
 
-QUEUES = (commands.PROVISIONER, commands.STATUS_REFRESHER, wakes.JOBS_CONTROLLER)
+QUEUES = (commands.PROVISIONER, commands.STATUS_REFRESHER, wakes.JOBS_CONTROLLER, wakes.SERVE_CONTROLLER)
 # Some providers take minutes to let a machine go.
 OVERDUE_AFTER = timedelta(minutes=15)
 
@@ -25,10 +25,10 @@ class Backlog(NamedTuple):
 def backlogs(runtime: Runtime) -> dict[str, Backlog]:
     """From Postgres, since Redis may have lost a message or hold it twice."""
     found = dict.fromkeys(QUEUES, Backlog())
-    due = select(func.count(), func.now() - func.min(Wake.due_at)).where(Wake.due_at <= func.now())
+    due = select(Wake.task, func.count(), func.now() - func.min(Wake.due_at)).where(Wake.due_at <= func.now())
     for queue, depth, age in [
         *runtime.read(commands.BACKLOG),
-        (wakes.JOBS_CONTROLLER, *runtime.read(due)[0]),
+        *((wakes.QUEUE_OF.get(task, task), *rest) for task, *rest in runtime.read(due.group_by(Wake.task))),
     ]:
         if depth:
             so_far = found.get(queue, Backlog())
@@ -38,7 +38,8 @@ def backlogs(runtime: Runtime) -> dict[str, Backlog]:
 
 def healthy_replicas(runtime: Runtime) -> dict[str, int]:
     counts = Counter(notice["service"] for notice in notices.read(runtime, notices.HEALTHY))
-    return dict.fromkeys(SERVICES, 0) | counts
+    is_dormant = (marker := runtime.settings.serving_marker) and not marker.exists()
+    return {name: 0 for name in SERVICES if not (is_dormant and name in FOR_SERVING)} | counts
 
 
 def orphans(runtime: Runtime) -> int:

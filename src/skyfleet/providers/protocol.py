@@ -61,7 +61,7 @@ class LaunchOrder:
     notice_seconds: int = 0
     # Since the attempt was recorded.
     waited_seconds: float = 0
-    # A managed job's, which will start again elsewhere if these nodes are said to be lost.
+    # A managed job's or a replica's, which will start again elsewhere if these nodes are said to be lost.
     is_managed: bool = False
     volumes: Sequence[MountedVolume] = ()
     # For work that goes on after `launch` has returned: has it called again at once. For any thread.
@@ -253,6 +253,14 @@ class Exposing(Protocol):
     def open_ports(self, head: Node, ports: Sequence[int], /) -> None: ...
 
     def endpoints(self, head: Node, ports: Sequence[int], /) -> Endpoints: ...
+
+
+@runtime_checkable
+class Isolating(Protocol):
+    """Its nodes share one network, unless a replica is given its own."""
+
+    def network_helper(self, say: Callable[[str], None]) -> str:
+        """The path of slirp4netns on the nodes, or nothing."""
 
 
 @runtime_checkable

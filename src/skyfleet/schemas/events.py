@@ -14,6 +14,7 @@ from skyfleet.schemas.identity import Name
 from skyfleet.schemas.jobs import JobStatus
 from skyfleet.schemas.managed import ManagedJobStatus
 from skyfleet.schemas.requests import RequestStatus
+from skyfleet.schemas.serving import ServiceStatus
 from skyfleet.task.fields import Model
 
 SECRET_PREFIX = "whsec_"
@@ -26,9 +27,15 @@ class Subject(StrEnum):
     CLUSTER_JOB = "cluster_job"
     JOB = "job"
     REQUEST = "request"
+    SERVICE = "service"
+    POOL = "pool"
 
 
-_STATUSES = zip(Subject, (ClusterStatus, JobStatus, ManagedJobStatus, RequestStatus), strict=True)
+_STATUSES = zip(
+    Subject,
+    (ClusterStatus, JobStatus, ManagedJobStatus, RequestStatus, ServiceStatus, ServiceStatus),
+    strict=True,
+)
 _TYPES = [f"{subject}.{status.lower()}" for subject, statuses in _STATUSES for status in statuses]
 
 
@@ -46,7 +53,7 @@ TypeGlob = Annotated[
 class EventData(Reply):
     """Each subject fills in what applies to it."""
 
-    name: str | None = Field(None, description="A job's name, or a request's kind.")
+    name: str | None = Field(None, description="The subject's name, or a request's kind.")
     reason: str | None = None
     job_id: int | None = None
     cluster: str | None = None

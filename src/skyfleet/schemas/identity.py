@@ -15,6 +15,7 @@ from skyfleet.task.fields import Model, Text, matching
 
 MAX_TOKEN_DAYS = 3650
 # Between a service account's workspace and its own name. No person's name has one.
+SESSION_COOKIE = "skyfleet_session"
 SERVICE_MARK = ":"
 USER_NAME = r"\w[\w.@+'-]{0,127}"
 

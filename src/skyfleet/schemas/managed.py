@@ -56,7 +56,9 @@ class Cause(OpenEnum):
 class Waiting(Reply):
     behind: int | None = Field(None, description="The job that goes first; the rest is then that job's.")
     tried: list[str] = Field([], description="Each place that has refused, and why.")
-    limit: str | None = Field(None, description="A quota, or another workspace's turn. Null for capacity.")
+    limit: str | None = Field(
+        None, description="A quota, another workspace's turn, or a worker. Else capacity."
+    )
     next_try_at: datetime | None = None
 
 
@@ -71,6 +73,7 @@ class ManagedTask(Reply):
     resources: str = Field(description="What it asks for, in short.")
     offer: Offer | None = Field(description="Where it is, or last was.")
     cluster: str | None = Field(description="The name of the cluster that it has now.")
+    worker: int | None = Field(None, description="In a pool: the worker that it is on, or last was.")
     started_at: datetime | None
     ended_at: datetime | None
     run_seconds: float = Field(description="Of setup and run, over all attempts.")
@@ -87,6 +90,7 @@ class ManagedJob(Reply):
     priority: int
     labels: dict[str, str]
     is_group: bool
+    pool: str | None = None
     sweep_id: int | None
     parameters: dict[str, str] = Field(description="Its values from a sweep's matrix.")
     submitted_at: datetime
@@ -103,6 +107,7 @@ class Sweep(Reply):
     status: ManagedJobStatus
     counts: dict[ManagedJobStatus, int]
     max_parallel: int | None
+    pool: str | None = None
     priority: int
     labels: dict[str, str]
     resources: str
@@ -118,7 +123,8 @@ class JobAttempt(Reply):
     cause: Cause | None
     reason: str | None
     offer: Offer | None
-    cluster_id: UUID | None = Field(description="Its logs are those of job 1 on this cluster.")
+    cluster_id: UUID | None = Field(description="Its logs are those of a job on this cluster.")
+    cluster_job_id: int = Field(1, description="That job's id, once it has started. 1, except in a pool.")
     queued_at: datetime
     placed_at: datetime | None
     started_at: datetime | None
@@ -138,7 +144,8 @@ class JobEvent(Reply):
     kind: EventKind = Field(description="`started` and `ended` are of an attempt.")
     task: int | None
     attempt: int | None
-    cluster_id: UUID | None = Field(description="For `started`: the logs are those of job 1 there.")
+    cluster_id: UUID | None = Field(description="For `started`: the logs are those of a job there.")
+    cluster_job_id: int = Field(1, description="That job's id. 1, except in a pool.")
     message: str
 
 
@@ -157,4 +164,5 @@ class JobFilter(Model):
     infra: Annotated[Text, Field(max_length=255)] | None = Field(
         None, description="Where it is, or last was."
     )
+    pool: Text | None = None
     outside_sweeps: bool = False

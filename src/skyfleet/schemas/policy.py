@@ -13,14 +13,14 @@ class AdminPolicyRequestName(StrEnum):
     CLUSTER_LAUNCH = "launch"
     CLUSTER_EXEC = "exec"
     JOBS_LAUNCH = "jobs.launch"
+    JOBS_POOL_APPLY = "jobs.pool_apply"
+    SERVE_UP = "serve.up"
+    SERVE_UPDATE = "serve.update"
     # No request has these. Policies written for SkyPilot name them.
     VALIDATE = "validate"
     OPTIMIZE = "optimize"
     JOBS_LAUNCH_CONTROLLER = "jobs.launch_controller"
     JOBS_LAUNCH_CLUSTER = "jobs.launch_cluster"
-    JOBS_POOL_APPLY = "jobs.pool_apply"
-    SERVE_UP = "serve.up"
-    SERVE_UPDATE = "serve.update"
     SERVE_LAUNCH_CONTROLLER = "serve.launch_controller"
     SERVE_LAUNCH_REPLICA = "serve.launch_replica"
 

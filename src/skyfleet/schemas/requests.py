@@ -12,6 +12,7 @@ from skyfleet.schemas.clusters import EndCause
 from skyfleet.schemas.common import OpenEnum, Reply
 from skyfleet.schemas.jobs import JobId
 from skyfleet.schemas.offers import CatalogAge, Host, Offer, Placement, ProviderCheck
+from skyfleet.schemas.serving import UpdateMode
 from skyfleet.schemas.storage import BucketMount, Volume
 from skyfleet.schemas.uploads import MAX_ARCHIVES, Digest, Mount
 from skyfleet.task import graph, sweeps
@@ -19,6 +20,7 @@ from skyfleet.task.fields import ClusterName, Count, Model, Script, TaskName, Te
 from skyfleet.task.model import TaskSpec, TimeLimit
 from skyfleet.task.overrides import Hook
 from skyfleet.task.resources import Autostop
+from skyfleet.task.service import Pool, ServiceSpec
 from skyfleet.task.storage import WORKDIR, MountPath, VolumeMount
 from skyfleet.task.units import MAX_SECONDS
 
@@ -59,6 +61,12 @@ class RequestKind(OpenEnum):
     JOBS_LAUNCH = "jobs/launch"
     JOBS_CANCEL = "jobs/cancel"
     JOBS_RETRY = "jobs/retry"
+    SERVE_UP = "serve/up"
+    SERVE_UPDATE = "serve/update"
+    SERVE_ROLLBACK = "serve/rollback"
+    SERVE_DOWN = "serve/down"
+    WORKERS_APPLY = "jobs/pool/apply"
+    WORKERS_DOWN = "jobs/pool/down"
     # Filed by the jobs controller: to tell a group's task of its peers, and to run an `event_callback`.
     JOIN = "join"
     CALLBACK = "callback"
@@ -68,6 +76,12 @@ class RequestKind(OpenEnum):
 ON_ONES_OWN_CLUSTER = (
     *(RequestKind.LAUNCH, RequestKind.PLAN, RequestKind.EXEC),
     *(RequestKind.START, RequestKind.STOP, RequestKind.DOWN, RequestKind.AUTOSTOP),
+)
+ON_A_POOL = (RequestKind.WORKERS_APPLY, RequestKind.WORKERS_DOWN)
+# Each body has the `name` of the service or pool.
+ON_A_SERVICE = (
+    *(RequestKind.SERVE_UP, RequestKind.SERVE_UPDATE, RequestKind.SERVE_ROLLBACK, RequestKind.SERVE_DOWN),
+    *ON_A_POOL,
 )
 
 
@@ -159,6 +173,9 @@ class JobsLaunchRequest(Model):
     matrix: sweeps.Matrix = {}
     num_jobs: int = Field(1, ge=1, description="For each combination of the matrix's values.")
     max_parallel: sweeps.MaxParallel | None = None
+    pool: ClusterName | None = Field(
+        None, description="Run on its workers, and not on clusters of their own."
+    )
 
     @property
     def size(self) -> int:
@@ -174,6 +191,10 @@ class JobsLaunchRequest(Model):
         sweeps.size(self.matrix, self.num_jobs)
         if any(each.clone_disk_from for each in self.tasks):
             raise ValueError("clone_disk_from is for a cluster")
+        if self.pool and self.is_group:
+            raise ValueError("a job group cannot run in a pool")
+        if self.pool and any(each.task.setup or each.mount_paths() or each.hooks for each in self.tasks):
+            raise ValueError("setup, mounts, volumes and hooks are a pool's to give, and not its job's")
         edges = [each.depends_on for each in self.tasks]
         if any(earlier >= len(edges) or self.is_group for some in edges for earlier in some):
             raise ValueError("depends_on must name positions in tasks, and cannot order a group")
@@ -201,6 +222,33 @@ class JobsCancelRequest(JobSelection):
 
 class JobsRetryRequest(JobSelection):
     cancelled: bool = Field(False, description="Those that were cancelled too, and not only the failed.")
+
+
+class ServiceChange(Model):
+    name: ClusterName
+    mode: UpdateMode = UpdateMode.ROLLING
+
+
+class ServeRequest(ServiceChange):
+    replica: WholeTask
+    service: ServiceSpec = Field(default_factory=ServiceSpec)
+
+
+class RollbackRequest(ServiceChange):
+    version: Annotated[Count, Field(ge=1)] | None = Field(
+        None, description="By default, the last one before this that was rolled out."
+    )
+
+
+class PoolApplyRequest(ServiceChange):
+    replica: WholeTask | None = Field(None, description="Null keeps the pool's workers as they are.")
+    pool: Pool
+
+
+class ServiceDownRequest(Model):
+    name: ClusterName
+    replica_id: JobId | None = Field(None, description="Only this one, which is drained and replaced.")
+    purge: bool = Field(False, description="Forget clusters even if the provider cannot delete them yet.")
 
 
 class StartRequest(Model):
@@ -284,6 +332,9 @@ class Result(Reply):
     failures: list[RefreshFailure] = []
     orphans: list[Orphan] = Field([], description="Those that were found, or deleted.")
     volumes: list[Volume] = []
+    service: str | None = Field(None, description="The name of a service or a pool.")
+    version: int | None = None
+    endpoint: str | None = None
 
 
 class Request(Reply):

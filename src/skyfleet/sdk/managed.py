@@ -15,6 +15,7 @@ from skyfleet.schemas.managed import JobEvent, JobFilter, ManagedJob, ManagedJob
 from skyfleet.schemas.requests import JobsCancelRequest, JobsRetryRequest, RequestKind
 from skyfleet.sdk import job_submission
 from skyfleet.sdk.connection import connect, say
+from skyfleet.sdk.pools import pool_apply, pool_down, pool_status, pool_sync_down_logs, pool_tail_logs
 from skyfleet.sdk.records import ManagedJobRecord
 from skyfleet.sdk.requests import RequestId
 from skyfleet.sdk.submission import listed_ids, refuse
@@ -26,6 +27,11 @@ __all__ = [
     "cancel",
     "download_logs",
     "launch",
+    "pool_apply",
+    "pool_down",
+    "pool_status",
+    "pool_sync_down_logs",
+    "pool_tail_logs",
     "queue",
     "queue_v2",
     "retry",
@@ -39,7 +45,7 @@ IDS_PER_CALL = 500
 def launch(
     task: Task | Dag,
     name: str | None = None,
-    pool: None = None,
+    pool: str | None = None,
     num_jobs: int | None = None,
     job_group: None = None,
     *,
@@ -47,7 +53,7 @@ def launch(
     max_parallel: int | None = None,
 ) -> RequestId[tuple[list[int], None]]:
     """The result is the jobs' ids, and None where SkyPilot has its controller's handle."""
-    refuse(pool=pool, job_group=job_group)
+    refuse(job_group=job_group)
     if not isinstance(task, Task | Dag):
         raise InvalidError("jobs.launch takes a Task or a Dag. Read a file with Dag.from_yaml.")
     dag = task if isinstance(task, Dag) else Dag()
@@ -57,7 +63,9 @@ def launch(
     values = {
         key: [one] if isinstance(one, str | int | float) else list(one) for key, one in (matrix or {}).items()
     }
-    request = job_submission.outline(group, name, num_jobs=num_jobs, matrix=values, max_parallel=max_parallel)
+    request = job_submission.outline(
+        group, name, pool, num_jobs=num_jobs, matrix=values, max_parallel=max_parallel
+    )
     return job_submission.submit(group, request)
 
 
@@ -105,16 +113,18 @@ def cancel(
     job_ids: Sequence[int] | None = None,
     all: bool = False,
     all_users: bool = False,
-    pool: None = None,
+    pool: str | None = None,
     graceful: bool = False,
     graceful_timeout: int | None = None,
     task: str | int | None = None,
 ) -> RequestId[list[int]]:
     """The result is the ids of those that had not ended. Every cancellation is graceful."""
-    refuse(pool=pool)
-    if (name is not None) + (job_ids is not None) + (all or all_users) != 1:
-        raise InvalidError("Give job ids, or a name, or ask for all.")
+    if (name is not None) + (job_ids is not None) + (pool is not None or all or all_users) != 1:
+        raise InvalidError("Give job ids, or a name, or a pool, or ask for all.")
     client = connect()
+    if pool is not None:
+        wanted = JobFilter(pool=client.service("pool", pool).name, unfinished=True, all_users=all_users)
+        job_ids, all, all_users = [job.id for job in client.managed_jobs(wanted)], False, False
     ids = (
         listed_ids(job_ids) if name is None else list(job_finding.named(client, name, prefer_unfinished=True))
     )

@@ -7,8 +7,9 @@ from skyfleet.schemas.jobs import JobStatus
 from skyfleet.schemas.managed import ManagedJobStatus
 from skyfleet.schemas.offers import Offer
 from skyfleet.schemas.policy import AdminPolicyRequestName, RequestOptions
+from skyfleet.schemas.serving import ReplicaStatus, ServiceStatus
 from skyfleet.sdk import managed as jobs
-from skyfleet.sdk import volumes
+from skyfleet.sdk import serve, volumes
 from skyfleet.sdk.admin_policy import AdminPolicy, Config, MutatedUserRequest, UserRequest
 from skyfleet.sdk.clusters import (
     StatusRefreshMode,
@@ -62,10 +63,12 @@ __all__ = [
     "Nebius",
     "Offer",
     "OptimizeTarget",
+    "ReplicaStatus",
     "RequestId",
     "RequestOptions",
     "Resources",
     "RunPod",
+    "ServiceStatus",
     "Slurm",
     "StatusRefreshMode",
     "Storage",
@@ -98,6 +101,7 @@ __all__ = [
     "list_accelerators",
     "optimize",
     "queue",
+    "serve",
     "start",
     "status",
     "stop",

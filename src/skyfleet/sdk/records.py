@@ -1,7 +1,7 @@
 """What the SDK's calls return, with SkyPilot's field names. A record can also be read like a dict."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from skyfleet.schemas.clusters import Cluster, ClusterStatus
@@ -10,6 +10,7 @@ from skyfleet.schemas.identity import Role
 from skyfleet.schemas.jobs import Job, JobStatus
 from skyfleet.schemas.managed import ManagedJob, ManagedJobStatus, ManagedTask
 from skyfleet.schemas.offers import Offer
+from skyfleet.schemas.serving import Replica, ReplicaStatus, Service, ServiceStatus
 from skyfleet.schemas.storage import Bucket, Volume
 
 
@@ -111,6 +112,8 @@ class ManagedJobRecord(_Record):
     zone: str | None
     accelerators: dict[str, float]
     current_cluster_name: str | None
+    pool: str | None
+    worker: int | None
     priority: int
     labels: dict[str, str]
     parameters: dict[str, str]
@@ -139,6 +142,8 @@ class ManagedJobRecord(_Record):
             zone=task.offer.zone if task.offer else None,
             accelerators=task.offer.accelerators if task.offer else {},
             current_cluster_name=task.cluster,
+            pool=job.pool,
+            worker=task.worker,
             priority=job.priority,
             labels=job.labels,
             parameters=job.parameters,
@@ -148,6 +153,74 @@ class ManagedJobRecord(_Record):
             job_duration=task.run_seconds,
             recovery_count=task.recoveries,
             cost=task.cost,
+        )
+
+
+@dataclass(frozen=True)
+class ReplicaRecord(_Record):
+    replica_id: int
+    # Its cluster's.
+    name: str
+    status: ReplicaStatus
+    reason: str | None
+    version: int
+    launched_at: int
+    infra: str | None
+    resources_str: str | None
+    # The managed jobs on a pool's worker.
+    used_by: list[int]
+
+    @classmethod
+    def of(cls, replica: Replica) -> "ReplicaRecord":
+        return cls(
+            **replica.model_dump(include={"status", "reason", "version"}),
+            replica_id=replica.id,
+            name=replica.cluster,
+            launched_at=int(replica.launched_at.timestamp()),
+            infra=replica.offer.infra if replica.offer else None,
+            resources_str=replica.offer.describe(replica.num_nodes) if replica.offer else None,
+            used_by=replica.job_ids,
+        )
+
+
+@dataclass(frozen=True)
+class ServiceRecord(_Record):
+    """A service or a pool."""
+
+    name: str
+    status: ServiceStatus
+    reason: str | None
+    endpoint: str | None
+    version: int
+    active_versions: list[int]
+    # Seconds since it was first ready.
+    uptime: int | None
+    target_num_replicas: int
+    policy: str
+    load_balancing_policy: str | None
+    requested_resources_str: str
+    user_name: str
+    replica_info: list[ReplicaRecord]
+
+    @classmethod
+    def of(cls, service: Service) -> "ServiceRecord":
+        shared = {
+            "name",
+            "status",
+            "reason",
+            "endpoint",
+            "version",
+            "active_versions",
+            "policy",
+            "load_balancing_policy",
+        }
+        return cls(
+            **service.model_dump(include=shared),
+            uptime=int((datetime.now(UTC) - service.ready_at).total_seconds()) if service.ready_at else None,
+            target_num_replicas=service.target,
+            requested_resources_str=service.resources,
+            user_name=service.user,
+            replica_info=[ReplicaRecord.of(each) for each in service.replicas],
         )
 
 

@@ -144,7 +144,11 @@ def _revived(request_id: str) -> RequestId[Any]:
     if request_id in (answered := list(_lately_answered)):
         return answered[answered.index(request_id)]  # type: ignore[arg-type]
     client = connect()
-    request = client.request(_parsed(request_id))
+    return with_its_result(client, client.request(_parsed(request_id)))
+
+
+def with_its_result(client: Client, request: Request) -> RequestId[Any]:
+    """With the result that SkyPilot gives for its kind."""
 
     def convert(result: Result) -> Any:
         if request.kind in (RequestKind.LAUNCH, RequestKind.EXEC):
@@ -153,6 +157,10 @@ def _revived(request_id: str) -> RequestId[Any]:
             return result.managed_job_ids, None
         if request.kind in (RequestKind.JOBS_CANCEL, RequestKind.JOBS_RETRY):
             return result.managed_job_ids
+        if request.kind is RequestKind.SERVE_UP:
+            return result.service, result.endpoint
+        if result.version:
+            return result.version
         if request.kind is RequestKind.VOLUMES_INSPECT:
             return [VolumeRecord.of(volume) for volume in result.volumes]
         if request.kind is RequestKind.ENDPOINTS:

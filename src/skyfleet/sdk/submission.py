@@ -55,13 +55,12 @@ def launch(
         optimize_target=optimize_target != "COST",
     )
     name = checked_name(fresh_name() if cluster_name is None else cluster_name)
-    single = with_autostop(_single(task), idle_minutes_to_autostop, down, wait_for)
+    single = with_autostop(single_task(task), idle_minutes_to_autostop, down, wait_for)
     switches = {"any_owner": any_owner, "retry_until_up": retry_until_up}
     if dryrun:
         return _dry_run(plan(single.resolved, name, clone_disk_from, **switches), single)
     client, resolved, common = prepare(single.resolved)
     switches |= {"no_setup": no_setup, "fast": fast}
-    hooks = resolved.config.hooks if resolved.config else []
     request = client.submit(
         RequestKind.LAUNCH,
         name,
@@ -69,7 +68,7 @@ def launch(
             **common,
             **upload(client, resolved),
             **switches,
-            hooks=hooks,
+            hooks=resolved.hooks,
             clone_disk_from=clone_disk_from and checked_name(clone_disk_from),
         ),
     )
@@ -88,7 +87,7 @@ def exec(
     """Copies the workdir and submits `run`, on a cluster that is up."""
     refuse(backend=backend, down=down)
     name = checked_name(cluster_name)
-    client, resolved, common = prepare(_single(task).resolved, is_exec=True)
+    client, resolved, common = prepare(single_task(task).resolved, is_exec=True)
     if dryrun:
         return RequestId.answered((None, None))
     workdir = upload(client, resolved.model_copy(update={"file_mounts": {}})).get("workdir")
@@ -152,7 +151,7 @@ def fresh_name() -> str:
     return f"sky-{secrets.token_hex(2)}-{user or 'user'}"
 
 
-def _single(task: Task | Dag) -> Task:
+def single_task(task: Task | Dag) -> Task:
     if isinstance(task, Dag) and len(task) != 1:
         raise InvalidError("A cluster runs one task at a time. Launch a Dag of several with jobs.launch.")
     return task.tasks[0] if isinstance(task, Dag) else task

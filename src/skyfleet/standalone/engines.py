@@ -1,6 +1,5 @@
 """Finds Postgres and Redis on this machine, or installs conda-forge's builds under the home."""
 
-import os
 import re
 import shutil
 import subprocess
@@ -8,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from skyfleet.errors import SkyfleetError
+from skyfleet.bundle import programs
 from skyfleet.standalone.home import Home
 
 OLDEST_POSTGRES = 14
@@ -61,34 +60,6 @@ def _major_version(program: Path) -> int:
 
 
 def _install(home: Home, package: str, program: str, say: Callable[[str], None]) -> Path:
-    # Large, and needed once.
-    import asyncio  # noqa: PLC0415
-
-    import rattler  # noqa: PLC0415
-
     prefix = home.folder("engines") / package.replace("=", "-")
-    cache = home.folder("engines") / "cache"
-    channel = os.environ.get("SKYFLEET_CONDA_CHANNEL") or "conda-forge"
-
-    async def install() -> None:
-        say(f"No suitable {program} here; installing {package} from {channel} in {prefix}.")
-        gateway = rattler.Gateway(cache_dir=cache)
-        virtual = rattler.VirtualPackage.detect()
-        records = await rattler.solve([channel], [package], gateway=gateway, virtual_packages=virtual)
-        megabytes = sum(record.size or 0 for record in records) / 1e6
-        say(f"Downloading {len(records)} packages, {megabytes:.0f} MB.")
-        await rattler.install(
-            records, prefix, cache_dir=cache, execute_link_scripts=False, show_progress=True
-        )
-
-    shutil.rmtree(prefix, ignore_errors=True)  # an install that was cut short
-    try:
-        asyncio.run(install())
-    except Exception as error:
-        raise SkyfleetError(
-            f"Could not install {package} from {channel}: {error}\n"
-            f"Check the network, or put {program} on the PATH yourself."
-        ) from error
-    (prefix / "installed").touch()
-    shutil.rmtree(cache, ignore_errors=True)
+    programs.install(package, program, prefix, say)
     return prefix / "bin" / program

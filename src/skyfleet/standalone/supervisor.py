@@ -23,6 +23,8 @@ READY_SECONDS = 90
 TEND_SECONDS = 0.5
 
 _SKYFLEET = [sys.executable, "-P", "-m", "skyfleet"]
+# They would take a third as much memory again, and many people never serve anything.
+_FOR_SERVING = ("balancer", "serve-controller")
 # They are about another server's stores and ports, or about the command that happened to start this one.
 _NOT_INHERITED = (
     *("PG", "CELERY_", "TRACEPARENT", "SKYFLEET_BLOB_", "SKYFLEET_DATABASE_", "SKYFLEET_REDIS_"),
@@ -34,20 +36,27 @@ def supervise(home: Home, engines: Engines, host: str, port: int) -> None:
     end_strays(home)
     children = Children(home)
     services = sorted(entry_points(group="skyfleet.services").names)
+    unstarted = set(services)
     try:
         # Ours and not the API's, so that calls queue instead of failing while the API restarts.
         with _listen(host, port) as listener:
             environment = _start_engines(home, engines, children)
-            for name in services:
-                descriptors = [listener.fileno()] if name == "api" else []
-                inherited = {"SKYFLEET_API_SOCKET_FD": str(listener.fileno())} if descriptors else {}
-                children.start(
-                    Child(name, [*_SKYFLEET, "service", name], environment | inherited, descriptors)
-                )
+
+            def start_what_is_needed() -> None:
+                is_serving = Path(environment["SKYFLEET_SERVING_MARKER"]).exists()
+                for name in [name for name in unstarted if is_serving or name not in _FOR_SERVING]:
+                    unstarted.remove(name)
+                    descriptors = [listener.fileno()] if name == "api" else []
+                    inherited = {"SKYFLEET_API_SOCKET_FD": str(listener.fileno())} if descriptors else {}
+                    command = [*_SKYFLEET, "service", name]
+                    children.start(Child(name, command, environment | inherited, descriptors))
+
+            start_what_is_needed()
             address = ("127.0.0.1" if host == "0.0.0.0" else host, listener.getsockname()[1])
             _await(home, children, lambda: _is_healthy(*address))
             home.set_running(Running(f"http://{address[0]}:{address[1]}", os.getpid()))
             while home.path.exists():
+                start_what_is_needed()
                 children.tend()
                 time.sleep(TEND_SECONDS)
     finally:
@@ -71,6 +80,7 @@ def _start_engines(home: Home, engines: Engines, children: Children) -> dict[str
         "SKYFLEET_ENCRYPTION_KEYS": credentials.encryption_key,
         "SKYFLEET_CONFIG_FILES": os.pathsep.join(map(str, home.server_configs())),
         "SKYFLEET_IS_STANDALONE": "true",
+        "SKYFLEET_SERVING_MARKER": str(home.path / "serving"),
         "SKYFLEET_BLOB_FOLDER": str(home.folder("blobs")),
     }
     accounts = ["--local-nodes", str(home.folder("nodes"))]

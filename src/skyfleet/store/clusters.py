@@ -8,15 +8,15 @@ from uuid import UUID
 from sqlalchemy import ColumnElement, Select, bindparam, func, select, update
 from sqlalchemy.orm import Session, lazyload
 
-from skyfleet.errors import ClusterDoesNotExist
+from skyfleet.errors import ClusterDoesNotExist, ConflictError
 from skyfleet.lifecycle.reports import Node, NodeState, with_last_words
-from skyfleet.lifecycle.status import Activity, Status, derive_status
+from skyfleet.lifecycle.status import Activity, Status, derive_status, details
 from skyfleet.schemas.clusters import ClusterStatus, EndCause
 from skyfleet.schemas.events import Subject
 from skyfleet.schemas.jobs import JobStatus
 from skyfleet.store import commands, events, jobs, metering, quotas, tokens, wakes
 from skyfleet.store.database import next_epoch, now, signals
-from skyfleet.store.tables import Attempt, Cluster, ClusterEvent, ManagedJob
+from skyfleet.store.tables import Attempt, Cluster, ClusterEvent, ManagedJob, Service
 
 LINES_TOPIC = "lines"
 
@@ -30,6 +30,14 @@ _LOCK = (
 _LIVE_ID = select(Cluster.id).filter_by(
     workspace_id=bindparam("workspace"), name=bindparam("name"), ended_at=None
 )
+is_unmanaged = Cluster.managed_job_id.is_(None) & Cluster.service_id.is_(None)
+_MANAGER = (
+    _LIVE_ID.with_only_columns(ManagedJob.number, Service.name, Service.is_pool)
+    .select_from(Cluster)
+    .outerjoin(ManagedJob, ManagedJob.id == Cluster.managed_job_id)
+    .outerjoin(Service, Service.id == Cluster.service_id)
+    .where(~is_unmanaged)
+)
 
 
 def live_in(workspace_id: UUID, owner_id: UUID | None = None) -> Select[Cluster]:
@@ -38,15 +46,16 @@ def live_in(workspace_id: UUID, owner_id: UUID | None = None) -> Select[Cluster]
 
 
 def is_listed(names: Sequence[str]) -> ColumnElement[bool]:
-    """A managed job's cluster is found only by its full name."""
-    return Cluster.managed_job_id.is_(None) | Cluster.name.in_(names)
+    """A managed one is found only by its full name."""
+    return is_unmanaged | Cluster.name.in_(names)
 
 
-def managing_job(session: Session, workspace_id: UUID, name: str) -> int | None:
-    query = (
-        live_in(workspace_id).filter_by(name=name).join(ManagedJob, ManagedJob.id == Cluster.managed_job_id)
-    )
-    return session.scalar(query.with_only_columns(ManagedJob.number))
+def require_unmanaged(session: Session, workspace_id: UUID, name: str) -> None:
+    for job, service, is_pool in session.execute(_MANAGER, {"workspace": workspace_id, "name": name}):
+        whose, command = (f"pool {service}", "jobs pool") if is_pool else (f"service {service}", "serve")
+        if job:
+            whose, command = f"managed job {job}", "jobs"
+        raise ConflictError(f"Cluster {name} belongs to {whose}. Use 'skyfleet {command}'.")
 
 
 def live_id(session: Session, workspace_id: UUID, name: str) -> UUID | None:
@@ -83,7 +92,7 @@ def record_nodes(
     cluster.nodes_seen_at = seen_at or now(session)
     earlier, cluster.nodes = cluster.nodes, with_last_words(nodes, cluster.nodes)
     if cluster.nodes != earlier:
-        wakes.job_of(session, cluster)
+        wakes.manager_of(session, cluster)
     if (billed := sum(node.is_billed for node in cluster.nodes)) != sum(node.is_billed for node in earlier):
         metering.bill(session, cluster, billed)
     before = _as_members(earlier)
@@ -133,7 +142,7 @@ def end(session: Session, cluster: Cluster, cause: EndCause, reason: str | None)
     finish_attempt(session, cluster)
     cluster.ended_at, cluster.end_cause, cluster.activity = now(session), cause, None
     was_asked_to = cause in (EndCause.DOWN, EndCause.LAUNCH_UNDONE)
-    cluster.end_unreported = not (was_asked_to or cluster.managed_job_id)
+    cluster.end_unreported = not (was_asked_to or cluster.is_managed)
     cluster.needs_line = False
     drop_line(session, cluster)
     _set_status(session, cluster, Status(ClusterStatus.TERMINATED, reason))
@@ -143,7 +152,7 @@ def end(session: Session, cluster: Cluster, cause: EndCause, reason: str | None)
         jobs.presume_ended(session, cluster, JobStatus.FAILED_DRIVER, "the cluster is gone; outcome unknown")
     if not was_asked_to and all(node.state.is_off for node in cluster.nodes):
         quotas.hold(session, cluster.attempt_id, 0)  # the reaper may take minutes to confirm it
-    if cluster.managed_job_id:
+    if cluster.is_managed:
         tokens.end_with_cluster(session, cluster.id)
     commands.wake_for_cluster(session, cluster.id)
 
@@ -160,7 +169,23 @@ def add_event(session: Session, cluster: Cluster, message: str | None) -> None:
     )
 
 
-def why_not_terminated(session: Session, cluster: Cluster) -> str | None:
+def loss_of(cluster: Cluster) -> str | None:
+    """The provider's word that one of its nodes will not run again."""
+    if cluster.ended_at or sum(not node.state.is_off for node in cluster.nodes) < cluster.num_nodes:
+        return details([node for node in cluster.nodes if node.state.is_off]) or cluster.status_reason
+    return None
+
+
+def trouble_of(session: Session, cluster: Cluster | None) -> str | None:
+    """What is slow or wrong, in plain words."""
+    if cluster is None or cluster.ended_at or cluster.status is ClusterStatus.UP:
+        return None
+    if cluster.activity is Activity.TERMINATING:
+        return _why_not_terminated(session, cluster)
+    return details(cluster.nodes) or None if cluster.activity else cluster.status_reason
+
+
+def _why_not_terminated(session: Session, cluster: Cluster) -> str | None:
     latest = select(ClusterEvent.message).filter_by(cluster_id=cluster.id).order_by(ClusterEvent.seq.desc())
     message = session.scalar(latest.limit(1))
     is_explained = message != cluster.status_reason or any(node.refusal for node in cluster.nodes)
@@ -173,7 +198,7 @@ def _set_status(session: Session, cluster: Cluster, derived: Status) -> None:
         before, cluster.status, cluster.status_reason = cluster.status, derived.status, derived.reason
         add_event(session, cluster, derived.reason)
         if cluster.activity is None and not (was_launching and derived.status is ClusterStatus.UP):
-            wakes.job_of(session, cluster)
+            wakes.manager_of(session, cluster)
         if derived.status is not before:
             _status_changed(session, cluster, before)
 
@@ -187,7 +212,7 @@ def _status_changed(session: Session, cluster: Cluster, before: ClusterStatus) -
 
 
 def announce(session: Session, cluster: Cluster) -> None:
-    """A managed job speaks for its own."""
-    if not cluster.managed_job_id:
+    """A managed job, a service or a pool speaks for its own."""
+    if not cluster.is_managed:
         about = {"cluster": cluster.name, "cluster_id": cluster.id, "reason": cluster.status_reason}
         events.add(session, cluster.tenancy, Subject.CLUSTER, cluster.status, **about)

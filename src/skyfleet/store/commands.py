@@ -15,7 +15,7 @@ from sqlalchemy.orm import Session, aliased, lazyload
 from skyfleet.errors import InvalidError, NotFoundError
 from skyfleet.instruments import LOCK_WAIT
 from skyfleet.schemas.events import Subject
-from skyfleet.schemas.requests import RequestKind, RequestStatus, Result
+from skyfleet.schemas.requests import ON_A_POOL, ON_A_SERVICE, RequestKind, RequestStatus, Result
 from skyfleet.store import events, wakes
 from skyfleet.store.batches import update_batch
 from skyfleet.store.database import now, signals, take_turn
@@ -134,7 +134,8 @@ def file(
 ) -> UUID | None:
     """None if its idempotency key has been used."""
     command_id = uuid4()
-    lane = str(command_id) if kind in _OWN_LANE else lane_of(tenancy["workspace_id"], cluster_name)
+    subject = f"{'pool' if kind in ON_A_POOL else 'service'}:{body['name']}" if kind in ON_A_SERVICE else None
+    lane = str(command_id) if kind in _OWN_LANE else lane_of(tenancy["workspace_id"], subject or cluster_name)
     # Held to the commit, so that a lane's order by `seq` is the order in which its rows appear.
     take_turn(session, "lane", lane)
     queue = _QUEUES.get(kind, PROVISIONER)
@@ -255,9 +256,9 @@ def finish(session: Session, command: Command, status: RequestStatus, result: Re
     command.result = result
     command.finished_at = now(session)
     command.sealed_secrets = None
-    if not (result and result.job_id):  # or else the agent will soon say more
-        wakes.job_of(session, command)
-    if not (command.managed_job_id or command.kind in READING):
+    if command.service_id or not (result and result.job_id):  # or else the agent will soon say more
+        wakes.manager_of(session, command)
+    if not (command.is_managed or command.kind in READING):
         about = {"name": command.kind, "request_id": command.id, "reason": command.error}
         where = {"cluster": command.cluster_name, "cluster_id": command.cluster_id}
         events.add(session, command.tenancy, Subject.REQUEST, status, **about, **where)

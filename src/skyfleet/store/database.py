@@ -92,7 +92,7 @@ class Signals:
     """Sent after the commit. They only make things prompt: each has a periodic pass as its net."""
 
     commands: set[tuple[str, UUID]] = field(default_factory=set)
-    # A Celery task of the jobs controller's, and its subject.
+    # A Celery task of a controller's, and its subject.
     wakes: set[tuple[str, UUID]] = field(default_factory=set)
     topics: set[str] = field(default_factory=set)
 

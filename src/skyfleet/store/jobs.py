@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session, lazyload
 from skyfleet.errors import NotFoundError
 from skyfleet.schemas.events import Subject
 from skyfleet.schemas.jobs import UNFINISHED_JOB_STATUSES, JobStatus
-from skyfleet.store import events
+from skyfleet.store import events, wakes
 from skyfleet.store.tables import Cluster, Job, LogSegment
 
 SEGMENTS_PER_QUERY = 200
@@ -42,10 +42,11 @@ def presume_ended(session: Session, cluster: Cluster, status: JobStatus, reason:
     statement = update(Job).where(Job.cluster_id == cluster.id, _unfinished).returning(Job)
     for job in session.scalars(statement.values(status=status, reason=reason, ended_at=func.now())).all():
         announce(session, cluster, job)
+        wakes.manager_of_job(session, cluster, job)
 
 
 def announce(session: Session, cluster: Cluster, job: Job) -> None:
-    if not cluster.managed_job_id:
+    if not cluster.is_managed:
         about = {"job_id": job.number, "name": job.name, "reason": job.reason, "request_id": job.command_id}
         where = {"cluster": cluster.name, "cluster_id": cluster.id}
         events.add(session, job.tenancy, Subject.CLUSTER_JOB, job.status, **about, **where)

@@ -7,25 +7,39 @@ from uuid import UUID
 
 from sqlalchemy import delete, exists, or_, select
 from sqlalchemy.dialects.postgresql import insert
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, aliased
 
 from skyfleet.errors import ConflictError, NotFoundError
 from skyfleet.schemas.storage import StorageStatus
-from skyfleet.store.tables import Cluster, Command, ManagedJob, StorageUse, Stored, Submission
+from skyfleet.store.tables import (
+    Cluster,
+    Command,
+    ManagedJob,
+    Service,
+    ServiceVersion,
+    StorageUse,
+    Stored,
+    Submission,
+)
 
 BUCKET, VOLUME = "bucket", "volume"
 
-# Of a command: it, its cluster or one of its managed jobs has not ended.
+# Of a command: it, its cluster, its service or one of its managed jobs has not ended.
 is_live = or_(
     Command.finished_at.is_(None),
     exists().where(Cluster.id == Command.cluster_id, Cluster.ended_at.is_(None)).correlate(Command),
     exists().where(ManagedJob.submission_id == Command.id, ManagedJob.ended_at.is_(None)).correlate(Command),
+    exists()
+    .where(
+        ServiceVersion.id == Command.id, Service.id == ServiceVersion.service_id, Service.ended_at.is_(None)
+    )
+    .correlate(Command),
 )
 
 
 class User(NamedTuple):
     name: str
-    # None for managed jobs, which hold it between their clusters too.
+    # None for managed jobs and services, which hold it between their clusters too.
     cluster_name: str | None
 
 
@@ -57,17 +71,24 @@ def use(session: Session, row: Stored, command: Command) -> None:
 
 
 def users(session: Session, rows: Sequence[Stored]) -> defaultdict[UUID, list[User]]:
+    version, holder = aliased(ServiceVersion), aliased(Service)
     query = (
         select(StorageUse.stored_id, Command.cluster_name, Submission.first_number, Submission.is_sweep)
+        .add_columns(holder.name, holder.is_pool)
         .join(Command, Command.id == StorageUse.command_id)
+        .outerjoin(version, version.id == Command.id)
+        .outerjoin(holder, holder.id == version.service_id)
         .outerjoin(Submission, Submission.id == Command.id)
         .where(StorageUse.stored_id.in_([row.id for row in rows]), is_live)
         .distinct()
     )
     found = defaultdict(list)
-    for stored_id, cluster, first, is_sweep in session.execute(query.order_by(Command.cluster_name)):
+    for stored_id, cluster, first, is_sweep, service, is_pool in session.execute(
+        query.order_by(Command.cluster_name)
+    ):
         jobs = f"{'sweep' if is_sweep else 'job'} {first}" if first else "a request"
-        found[stored_id].append(User(f"cluster {cluster}" if cluster else jobs, cluster))
+        other = f"{'pool' if is_pool else 'service'} {service}" if service else jobs
+        found[stored_id].append(User(f"cluster {cluster}" if cluster else other, cluster))
     return found
 
 

@@ -14,6 +14,7 @@ from skyfleet.store.tables import (
     Member,
     QuotaRow,
     Secret,
+    Service,
     Stored,
     Token,
     User,
@@ -44,6 +45,7 @@ def remove(session: Session, workspace: Workspace) -> None:
     ours = {"workspace_id": workspace.id}
     for form, query in (
         ("the {} {}", select(Stored.kind, Stored.name).filter_by(**ours)),
+        ("the service or pool {}", select(Service.name).filter_by(**ours, ended_at=None)),
         ("job {}", select(ManagedJob.number).filter_by(**ours, ended_at=None)),
         ("an unfinished {} request", select(Command.kind).filter_by(**ours, finished_at=None)),
     ):

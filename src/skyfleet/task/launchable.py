@@ -1,7 +1,9 @@
 """What a valid task still needs before it can be launched from this machine."""
 
+import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import Literal
 
 from skyfleet.task.model import Task
 from skyfleet.task.problems import KeyPath, Problem, TaskError
@@ -14,14 +16,23 @@ _NOT_YET = "is understood, but cannot be run yet; remove it to launch this task"
 
 
 def check_launchable(
-    resolved: Resolved, *, is_exec: bool = False, is_managed: bool = False, swept: Collection[str] = ()
+    resolved: Resolved,
+    *,
+    is_exec: bool = False,
+    is_managed: bool = False,
+    swept: Collection[str] = (),
+    section: Literal["service", "pool"] | None = None,
 ) -> list[Problem]:
-    """Raises TaskError, or returns warnings. Paths are relative to the current folder, not the file's."""
+    """Raises TaskError, or returns warnings. Paths are relative to the current folder, not the file's.
+
+    A pool's job is managed and an exec. `section` is for a task that replicas or workers are made from.
+    """
     task = resolved.task
     refusals = [
         *_missing_values(resolved, swept),
         *_unsweepable(resolved, swept),
         *_not_yet(task, is_exec),
+        *_unfit_for(section, task),
         *_missing_paths(task, is_exec),
         *(() if is_exec else _unusable_storage(task)),
     ]
@@ -33,7 +44,48 @@ def check_launchable(
     if refusals:
         raise TaskError([resolved.problem(*notice) for notice in refusals])
     ignored = _ignored_in_a_managed_job(task) if is_managed else _ignored(task, is_exec)
-    return [resolved.problem(*notice) for notice in (*ignored, *_ignored_in_buckets(task))]
+    of_pool = _left_to_the_pool(task) if is_managed and is_exec else _ignored_sections(section, task)
+    return [resolved.problem(*notice) for notice in (*ignored, *of_pool, *_ignored_in_buckets(task))]
+
+
+def _unfit_for(section: str | None, task: Task) -> Iterator[Notice]:
+    if section == "pool" and task.service:
+        yield ("service",), "is for 'skyfleet serve up', and a pool needs a pool section"
+    if section != "service":
+        return
+    if not task.service:
+        yield ("service",), "is missing; a service needs at least 'service: {readiness_probe: /}'"
+        return
+    if not task.run:
+        yield ("run",), "is missing, so nothing would serve"
+    try:
+        task.service.port_among(task.resources.candidates)
+    except ValueError as error:
+        yield ("service",), str(error)
+    for key, path in task.service.tls or ():
+        if not Path(os.path.expanduser(path)).is_file():  # noqa: PTH111 - Path's raises for ~typo
+            yield (
+                ("service", "tls", key),
+                f"there is no file {path!r}; relative paths start from {Path.cwd()}",
+            )
+
+
+def _ignored_sections(section: str | None, task: Task) -> Iterator[Notice]:
+    for key, command in (("service", "serve up"), ("pool", "jobs pool apply")):
+        if getattr(task, key) and key != section:
+            yield (key,), f"has no effect here; it is for 'skyfleet {command}'"
+    if section and task.resources.candidates[0].autostop:
+        yield ("resources", "autostop"), f"has no effect on a {section}, which keeps its own size"
+    if section == "pool" and task.run:
+        yield ("run",), "has no effect on a pool; submit it with 'skyfleet jobs launch --pool'"
+
+
+def _left_to_the_pool(task: Task) -> Iterator[Notice]:
+    """A file that has a pool section is taken to be the one that made the pool."""
+    given = {"setup": task.setup, "file_mounts": task.file_mounts, "volumes": task.volumes}
+    for key, value in (given | {"config": task.hooks}).items():
+        if value and not task.pool:
+            yield (key,), "has no effect on a pool's job, since the pool has prepared its workers"
 
 
 def _ignored_in_buckets(task: Task) -> Iterator[Notice]:
@@ -66,13 +118,8 @@ def _missing_values(resolved: Resolved, swept: Collection[str]) -> Iterator[Noti
 
 
 def _not_yet(task: Task, is_exec: bool) -> Iterator[Notice]:
-    sections: dict[KeyPath, object] = {("service",): task.service, ("pool",): task.pool}
-    if not is_exec:
-        candidates = task.resources.candidates
-        sections |= {
-            ("resources", "volumes"): any(candidate.volumes for candidate in candidates),
-        }
-    yield from ((key, _NOT_YET) for key, value in sections.items() if value)
+    if not is_exec and any(candidate.volumes for candidate in task.resources.candidates):
+        yield ("resources", "volumes"), _NOT_YET
 
 
 def _unusable_storage(task: Task) -> Iterator[Notice]:

@@ -28,7 +28,7 @@ from skyfleet.task.fields import (
     as_list,
     spelled,
 )
-from skyfleet.task.overrides import TaskConfig
+from skyfleet.task.overrides import Hook, TaskConfig
 from skyfleet.task.problems import KeyedError
 from skyfleet.task.resources import ResourceChoices
 from skyfleet.task.service import Pool, Service
@@ -108,6 +108,14 @@ class TaskSpec(_Common):
     envs: dict[VariableName, Word] = {}
     secrets: dict[VariableName, Secret] = {}
 
+    def in_short(self) -> str:
+        """The machines that it asks for."""
+        first, *others = self.resources.candidates
+        counts = (first.accelerators or {}).items()
+        gpus = ", ".join(f"{name}:{units.format_number(count)}" for name, count in counts)
+        machine = gpus or first.instance_type or f"CPU:{first.cpus or '1+'}"
+        return f"{self.num_nodes}x[{machine}{', ...' * bool(others)}]" + "[Spot]" * first.use_spot
+
 
 class Task(_Common):
     """A task as its file has it."""
@@ -170,6 +178,10 @@ class Task(_Common):
             raise KeyedError(
                 ("service", "replica_policy"), "has settings for spot replicas, so set use_spot: true"
             )
+
+    @property
+    def hooks(self) -> list[Hook]:
+        return self.config.hooks if self.config else []
 
     def spec(self) -> TaskSpec:
         """For a task that `launchable` has passed."""

@@ -29,7 +29,7 @@ def list_clusters(
     cursor: Cursor = None,
     limit: Limit = 100,
 ) -> Response:
-    """Those that have not been terminated, newest first. A managed job's is listed only by its full name."""
+    """Those that have not been terminated, newest first. A managed one is listed only by its full name."""
     query = cluster_views.ALL_USERS if all_users else cluster_views.OWN
     if name:
         query = query.where(might_match(tables.Cluster.name, name))

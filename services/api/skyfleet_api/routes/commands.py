@@ -20,9 +20,13 @@ from skyfleet.schemas.requests import (
     LaunchRequest,
     OrphansDeleteRequest,
     PlanRequest,
+    PoolApplyRequest,
     RefreshRequest,
     Request,
     RequestKind,
+    RollbackRequest,
+    ServeRequest,
+    ServiceDownRequest,
     StartRequest,
 )
 from skyfleet.schemas.storage import Deletion, VolumeQuery, VolumeSpec
@@ -166,6 +170,42 @@ def cancel_managed_jobs(filing: FilingDep, body: JobsCancelRequest) -> Request:
 def retry_managed_jobs(filing: FilingDep, body: JobsRetryRequest) -> Request:
     """Runs again, under the same ids, the tasks that did not succeed."""
     return filing.file(RequestKind.JOBS_RETRY, None, body)
+
+
+@router.post("/serve/up", status_code=202)
+def serve_up(filing: FilingDep, body: ServeRequest) -> Request:
+    """The request ends, with the endpoint, before any replica is ready. It fails if the name is taken."""
+    return filing.file(RequestKind.SERVE_UP, None, body)
+
+
+@router.post("/serve/update", status_code=202)
+def serve_update(filing: FilingDep, body: ServeRequest) -> Request:
+    """Makes a new version, which takes over as its replicas become ready."""
+    return filing.file(RequestKind.SERVE_UPDATE, None, body)
+
+
+@router.post("/serve/rollback", status_code=202)
+def serve_rollback(filing: FilingDep, body: RollbackRequest) -> Request:
+    """Makes a new version that is a copy of an earlier one."""
+    return filing.file(RequestKind.SERVE_ROLLBACK, None, body)
+
+
+@router.post("/serve/down", status_code=202)
+def serve_down(filing: FilingDep, body: ServiceDownRequest) -> Request:
+    """For a whole service, the request ends when its machines are gone."""
+    return filing.file(RequestKind.SERVE_DOWN, None, body)
+
+
+@router.post("/jobs/pool/apply", status_code=202)
+def apply_pool(filing: FilingDep, body: PoolApplyRequest) -> Request:
+    """Makes the pool, or a new version of it. Old workers finish their jobs."""
+    return filing.file(RequestKind.WORKERS_APPLY, None, body)
+
+
+@router.post("/jobs/pool/down", status_code=202)
+def pool_down(filing: FilingDep, body: ServiceDownRequest) -> Request:
+    """For a whole pool, it cancels the jobs, and the request ends when the machines are gone."""
+    return filing.file(RequestKind.WORKERS_DOWN, None, body)
 
 
 @router.post("/orphans", status_code=202)

@@ -15,12 +15,12 @@ from fastapi.responses import PlainTextResponse, RedirectResponse
 
 from skyfleet.errors import ForbiddenError, NotFoundError, SkyfleetError
 from skyfleet.platform.runtime import Runtime
-from skyfleet.schemas.identity import USER_NAME, IssuedToken, LoginCode, challenge_of
+from skyfleet.schemas.identity import SESSION_COOKIE, USER_NAME, IssuedToken, LoginCode, challenge_of
 from skyfleet.store import people, tokens
 from skyfleet.store.database import now
 from skyfleet.store.tables import Token
 from skyfleet.task.units import MAX_PORT
-from skyfleet_api.access import SESSION_COOKIE, PrincipalDep, RuntimeDep
+from skyfleet_api.access import PrincipalDep, RuntimeDep
 from skyfleet_api.auditing import ChangeDep
 from skyfleet_api.routes.tokens import issued
 

@@ -129,6 +129,7 @@ def _conditions(caller: Caller, wanted: JobFilter) -> list[ColumnElement[bool]]:
         (wanted.unfinished, job.ended_at.is_(None)),
         (wanted.submitted_after, job.created_at >= (wanted.submitted_after or func.now())),
         (wanted.submitted_before, job.created_at <= (wanted.submitted_before or func.now())),
+        (wanted.pool, job.submission_id.in_(select(tables.Submission.id).filter_by(pool=wanted.pool))),
         (wanted.outside_sweeps, ~job.in_sweep),
     ]
     return [condition for is_asked, condition in asked if is_asked] + _within(wanted.infra)

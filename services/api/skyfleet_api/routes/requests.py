@@ -38,11 +38,15 @@ def list_requests(
     cursor: Cursor = None,
     limit: Limit = 100,
 ) -> Page[Request]:
-    """Newest first. Those that the fleet files for a managed job are listed only by their cluster."""
+    """Newest first. Those that the fleet files for a job or a service are listed only by their cluster."""
     query = select(Command).filter_by(workspace_id=caller.workspace_id)
     if not all_users:
         query = query.filter_by(owner_id=caller.user_id)
-    query = query.filter_by(cluster_name=cluster) if cluster else query.filter_by(managed_job_id=None)
+    query = (
+        query.filter_by(cluster_name=cluster)
+        if cluster
+        else query.filter_by(managed_job_id=None, service_id=None)
+    )
     if unfinished:
         query = query.filter_by(finished_at=None)
     with runtime.transaction() as session:
@@ -65,6 +69,8 @@ def cancel_request(caller: CallerDep, change: ChangeDep, request_id: UUID) -> Re
             require_role(caller, Role.ADMIN, f"The request is {command.owner.name}'s, so this")
         if command.managed_job_id:
             raise ConflictError("This request is a managed job's. Cancel the job instead.")
+        if command.service_id:
+            raise ConflictError("This request is a service's or a pool's. Resize that, or take it down.")
         return views.request(commands.cancel(session, command.id), caller)
 
 

@@ -9,8 +9,8 @@ import grpc
 from fastapi import APIRouter, Query, WebSocket, WebSocketDisconnect
 from sqlalchemy.orm import Session
 
-from skyfleet.errors import ClusterNotUpError, ConflictError, TransientError
-from skyfleet.lifecycle.reports import as_text
+from skyfleet.errors import ClusterNotUpError, TransientError
+from skyfleet.nodes.line_owners import Tunnel
 from skyfleet.schemas.identity import Role
 from skyfleet.store import clusters, leases
 from skyfleet.task.model import MAX_NODES
@@ -23,10 +23,7 @@ from skyfleet_proto.agent_pb2 import TunnelFrame
 
 router = APIRouter(prefix="/v1")
 
-OPENING_SECONDS = 20
 BROKEN = 1011
-
-Call = grpc.aio.StreamStreamCall
 
 
 @router.websocket("/clusters/{cluster}/tunnel")
@@ -43,8 +40,10 @@ async def tunnel(
 
     def find(session: Session) -> tuple[str, UUID]:
         row = clusters.look_up(session, caller.workspace_id, cluster)
-        if row.managed_job_id and row.owner_id != caller.user_id:
-            require_role(caller, Role.ADMIN, f"Cluster {row.name} runs {row.owner.name}'s job, so this")
+        if row.is_managed and row.owner_id != caller.user_id:
+            require_role(
+                caller, Role.ADMIN, f"Cluster {row.name} runs {row.owner.name}'s job or service, so this"
+            )
         if not row.needs_line:
             raise ClusterNotUpError(f"Cluster {row.name} is {row.status}: {row.status_reason}.")
         if (address := leases.line_address(session, row.id)) is None:
@@ -52,9 +51,8 @@ async def tunnel(
         change.record(session, f"cluster={row.name} node={node} port={port or 'ssh'}")
         return address, row.id
 
-    call = socket.app.state.line_owners.tunnel(*await runtime.in_transaction(find))
-    try:
-        await _open(call, TunnelFrame(node=node, port=port or 0, ssh=port is None))
+    target = TunnelFrame(node=node, port=port or 0, ssh=port is None)
+    async with socket.app.state.line_owners.tunnel(*await runtime.in_transaction(find), target) as call:
         await socket.accept()
         directions = [asyncio.create_task(copy(socket, call)) for copy in (_to_node, _from_node)]
         try:
@@ -62,27 +60,9 @@ async def tunnel(
         finally:
             for direction in directions:
                 direction.cancel()
-    finally:
-        call.cancel()
 
 
-async def _open(call: "Call[TunnelFrame, TunnelFrame]", target: TunnelFrame) -> None:
-    try:
-        async with asyncio.timeout(OPENING_SECONDS):
-            with contextlib.suppress(
-                asyncio.InvalidStateError
-            ):  # it has failed already, as the read will say
-                await call.write(target)
-            await call.read()
-    except TimeoutError:
-        raise TransientError("The cluster's agent does not answer.") from None
-    except grpc.aio.AioRpcError as error:
-        if error.code() in (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.NOT_FOUND):
-            raise ConflictError(f"Cannot connect: {as_text(error.details() or '')}.") from None
-        raise TransientError("The node's agent cannot be reached.") from None
-
-
-async def _to_node(socket: WebSocket, call: "Call[TunnelFrame, TunnelFrame]") -> None:
+async def _to_node(socket: WebSocket, call: Tunnel) -> None:
     while (message := await socket.receive())["type"] == "websocket.receive":
         # Once the node has hung up, what it said last must still reach the client.
         with contextlib.suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
@@ -90,7 +70,7 @@ async def _to_node(socket: WebSocket, call: "Call[TunnelFrame, TunnelFrame]") ->
             await (call.write(TunnelFrame(data=data)) if data else call.done_writing())
 
 
-async def _from_node(socket: WebSocket, call: "Call[TunnelFrame, TunnelFrame]") -> None:
+async def _from_node(socket: WebSocket, call: Tunnel) -> None:
     with contextlib.suppress(WebSocketDisconnect):
         try:
             while isinstance(frame := await call.read(), TunnelFrame):

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
+from skyfleet.lifecycle.clock import Clock
 from skyfleet.lifecycle.managed import AttemptState, Phase, TaskState
 from skyfleet.schemas.managed import Cause, EventKind
 from skyfleet.schemas.managed import ManagedJobStatus as Status
@@ -29,6 +30,7 @@ def decide(rules: Rules, job: Job, seen: Mapping[int, Sighting], now: datetime) 
     deciding.release_cleared()
     deciding.queue_what_is_ready()
     deciding.join_the_group()
+    deciding.decision.look_again_at = deciding.clock.look_again_at
     return summary.summed_up(rules, deciding.decision, seen)
 
 
@@ -61,6 +63,7 @@ def _copy(job: Job) -> Job:
 class _Deciding:
     def __init__(self, rules: Rules, job: Job, seen: Mapping[int, Sighting], now: datetime) -> None:
         self.rules, self.seen, self.now = rules, seen, now
+        self.clock = Clock(now)
         self.decision = Decision(_copy(job))
         self.tasks, self.attempts = self.decision.job.tasks, self.decision.job.attempts
 
@@ -74,8 +77,11 @@ class _Deciding:
             self.decision.capacity += [(attempt.task, Capacity.GRANTED)] * (not attempt.had_to_wait)
         if seen.granted and seen.granted != attempt.offer:
             task.offer = attempt.offer = seen.granted
-            self._say(attempt, f"Placed on {seen.granted.infra}: {seen.granted.describe(attempt.num_nodes)}.")
+            task.worker = attempt.worker
+            machines = f"worker {task.worker}" if task.worker else seen.granted.describe(attempt.num_nodes)
+            self._say(attempt, f"Placed on {seen.granted.infra}: {machines}.")
         if seen.run and seen.run.started_at and not attempt.started_at:
+            attempt.cluster_job_id = seen.run.number
             attempt.started_at = self._within(attempt.admitted_at, seen.run.started_at)
             task.started_at, task.waiting_since = task.started_at or attempt.started_at, None
             self._say(attempt, "Started.", EventKind.STARTED)
@@ -123,7 +129,7 @@ class _Deciding:
             if attempt.cause:
                 run = self.seen[index].run if index in self.seen else None
                 if run and run.started_at and not attempt.started_at:
-                    attempt.started_at = attempt.ended_at
+                    attempt.started_at, attempt.cluster_job_id = attempt.ended_at, run.number
                     self._say(attempt, "It had started meanwhile.", EventKind.STARTED)
                 if run and attempt.started_at and not run.is_settled:
                     self._say(
@@ -157,7 +163,7 @@ class _Deciding:
                     yields_to=task.preempted_by,
                     in_group=self.rules.is_group,
                 )
-            self._is_past(task.waiting_since, self.rules.tasks[index].max_wait)
+            self.clock.is_past(task.waiting_since, self.rules.tasks[index].max_wait)
 
     def join_the_group(self) -> None:
         up = {
@@ -197,7 +203,7 @@ class _Deciding:
         return (
             not self.decision.job.held
             and all(status is Status.SUCCEEDED for status in earlier)
-            and (not_before is None or self._is_past(not_before, 0))
+            and (not_before is None or self.clock.is_past(not_before, 0))
         )
 
     def _reason_to_stop(self, index: int) -> Verdict | None:
@@ -216,29 +222,21 @@ class _Deciding:
         primaries = [each for each, its in zip(self.tasks, self.rules.tasks, strict=True) if its.is_primary]
         if not rules.is_primary and all(each.status.is_terminal() for each in primaries):
             delay = rules.termination_delay * all(each.status is Status.SUCCEEDED for each in primaries)
-            if self._is_past(max(each.ended_at or self.now for each in primaries), delay):
+            if self.clock.is_past(max(each.ended_at or self.now for each in primaries), delay):
                 return _cancelled("the primary tasks have ended")
         if rules.max_duration:
             left = rules.max_duration - (task.run_seconds - task.forgiven_seconds)
             since = attempt.started_at if attempt and not attempt.cause else None
-            if left <= 0 or self._is_past(since, left):
+            if left <= 0 or self.clock.is_past(since, left):
                 reason = f"it ran for its max_duration of {rules.max_duration} s"
                 return Verdict(Cause.TIMED_OUT, reason, Status.FAILED)
         is_up = attempt and attempt.phase is Phase.PLACED and self.seen[index].is_up
-        if not is_up and self._is_past(task.waiting_since, rules.max_wait):
+        if not is_up and self.clock.is_past(task.waiting_since, rules.max_wait):
             why = "; ".join(
                 [f"it had no machines within its max_wait of {rules.max_wait} s", *_tried(attempt)]
             )
             return Verdict(Cause.TIMED_OUT, why, Status.FAILED_NO_RESOURCE)
         return None
-
-    def _is_past(self, since: datetime | None, seconds: float | None) -> bool:
-        """If not yet, the job is looked at again then."""
-        if since is None or seconds is None:
-            return False
-        if (moment := since + timedelta(seconds=seconds)) > self.now:
-            self.decision.look_again_at = min(self.decision.look_again_at or moment, moment)
-        return moment <= self.now
 
     def _refused(self, attempt: AttemptState, seen: Sighting) -> None:
         if seen.over_quota and not attempt.over_quota:

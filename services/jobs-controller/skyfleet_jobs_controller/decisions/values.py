@@ -46,13 +46,14 @@ class Run:
     ended_at: datetime | None = None
     # Its agent has said how it ended, and all of its output is stored.
     is_settled: bool = True
+    number: int = 1
 
 
 @dataclass(frozen=True)
 class Sighting:
     """What the other services have recorded of an admitted attempt."""
 
-    # Its launch is under way, or its cluster has not ended.
+    # Its launch is under way, or its cluster has not ended. In a pool, its run has not.
     holds_machines: bool = True
     # Set once a provider has granted every node.
     granted: Offer | None = None

@@ -13,7 +13,8 @@ from skyfleet.platform.accounts import accounts_in
 from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.workflow import Again, Outcome, Work
 from skyfleet.providers.errors import DeniedError
-from skyfleet.schemas.requests import JobsLaunchRequest, LaunchRequest, RequestKind
+from skyfleet.schemas.bodies import SHAPES, tasks_in
+from skyfleet.schemas.requests import WholeTask
 from skyfleet.schemas.storage import BucketMount, Content
 from skyfleet.store import accounts, stored
 from skyfleet.store.tables import Owned, Stored
@@ -29,16 +30,15 @@ ARCHIVES_AT_ONCE = 16
 
 def prepare_buckets(work: Work) -> Outcome:
     """Before any machine is paid for."""
-    is_submission = work.command.kind is RequestKind.JOBS_LAUNCH
-    tasks = work.body(JobsLaunchRequest).tasks if is_submission else [work.body(LaunchRequest)]
-    mounts = [mount for task in tasks for mount in task.buckets]
+    tasks = tasks_in(work.body(SHAPES[work.command.kind]))
+    mounts = [mount for task in tasks if isinstance(task, WholeTask) for mount in task.buckets]
     notes = work.command.notes
     position, sent = notes.get("buckets_prepared", 0), notes.get("archives_sent", 0)
     if position == len(mounts):
         return None
     mount = mounts[position]
     # A managed job's were sent at its submission, and its tasks may have changed them since.
-    wants_contents = sent or _ensure(work, mount) or not work.command.managed_job_id
+    wants_contents = sent or _ensure(work, mount) or not work.command.is_managed
     batch = list(itertools.islice(_archives(mount), sent, sent + ARCHIVES_AT_ONCE)) if wants_contents else []
     if batch:
         work.say(f"Copying files to {(url := url_of(work, mount))}.")
@@ -85,7 +85,7 @@ def _ensure(work: Work, mount: BucketMount) -> bool:
             row.persistent |= bool(storage.persistent and not source)
         elif row and not source:
             raise ConflictError(f"The name {name} is taken by {url}. Use another, or leave store out.")
-    if source or (row and row.is_ready and command.managed_job_id):
+    if source or (row and row.is_ready and command.is_managed):
         return False
     url = url or Access(work.runtime, command.workspace_id).url_of(name, storage.store)
     aws = accounts_in(work.runtime, command.workspace_id).get("aws") if url.store == S3 else None

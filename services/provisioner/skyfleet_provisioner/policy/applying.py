@@ -26,12 +26,18 @@ from skyfleet_provisioner.policy import asking
 
 _NOT_SHOWN = ("db", "api_server")
 _OF_A_JOB = ("max_duration", "max_wait", "event_callback")
+_NAMES = {
+    RequestKind.JOBS_LAUNCH: AdminPolicyRequestName.JOBS_LAUNCH,
+    RequestKind.SERVE_UP: AdminPolicyRequestName.SERVE_UP,
+    RequestKind.SERVE_UPDATE: AdminPolicyRequestName.SERVE_UPDATE,
+    RequestKind.WORKERS_APPLY: AdminPolicyRequestName.JOBS_POOL_APPLY,
+}
 
 
 def apply_policy(work: Work) -> None:
-    """A managed job's launches come from a submission that has been through it."""
+    """A controller's launches come from a request that has been through it."""
     command, sealer = work.command, work.runtime.sealer
-    if command.managed_job_id or "policy" in command.notes:
+    if command.is_managed or "policy" in command.notes:
         return
     admins = config_for(work.runtime, command.workspace_id)
     if not (name := admins.merged().get("admin_policy")):
@@ -71,12 +77,14 @@ def _apply(work: Work, name: str, admins: Config, request: TaskRequest) -> None:
     )
     request.config = layers_giving(request.config, config, wanted)
     _take_over(request, task)
+    if work.field("pool") and isinstance(request, JobTask):  # those are for the pool's own request
+        request.task.setup, request.volumes, request.buckets, request.hooks = None, {}, [], []
 
 
 def _occasion(work: Work, request: TaskRequest) -> dict[str, Any]:
     kind = work.command.kind
-    if kind is RequestKind.JOBS_LAUNCH or work.field("is_managed"):
-        return {"request_name": AdminPolicyRequestName.JOBS_LAUNCH}
+    if name := _NAMES.get(RequestKind.JOBS_LAUNCH if work.field("is_managed") else kind):
+        return {"request_name": name}
     autostop = request.task.resources.candidates[0].autostop or None
     names = AdminPolicyRequestName
     return {
@@ -113,7 +121,7 @@ def _take_over(request: TaskRequest, task: Task) -> None:
             setattr(request, key, getattr(task, key))
         request.api_server_access = task.api_server_access and (request.api_server_access or None)
     if isinstance(request, WholeTask):
-        request.hooks = task.config.hooks if task.config else []
+        request.hooks = task.hooks
         contents = {mount.path: mount.contents for mount in request.buckets}
         request.buckets = [
             BucketMount(path=path, storage=as_bucket(source), contents=contents.get(path, []))

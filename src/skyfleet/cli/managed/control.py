@@ -27,19 +27,25 @@ name_option = click.option(
 @click.option("--all-users", "-u", is_flag=True, help="Everyone's jobs in the workspace.")
 @options.yes
 @options.graceful
-@options.refused("--pool", "-p")
+@click.option("--pool", "-p", type=options.NAME, help="Your jobs in this pool; with -u, everyone's.")
 @options.config
 def cancel(
-    spans: Sequence[range], name: str | None, task: str | None, all_own: bool, all_users: bool, yes: bool
+    spans: Sequence[range],
+    name: str | None,
+    task: str | None,
+    pool: str | None,
+    all_own: bool,
+    all_users: bool,
+    yes: bool,
 ) -> None:
     """Cancel jobs. Each gets SIGTERM, and SIGKILL 5 s later; its logs are kept and its cluster removed."""
-    if bool(spans) + bool(name) + (all_own or all_users) != 1:
-        raise click.UsageError("Give ids, or -n NAME, or --all, or --all-users.")
+    if bool(spans) + bool(name) + bool(pool or all_own or all_users) != 1:
+        raise click.UsageError("Give ids, or -n NAME, or --pool, or --all, or --all-users.")
     ids = arguments.ids_in([job_finding.named(connect(), name, prefer_unfinished=True)] if name else spans)
     which = arguments.jobs_called(ids) if ids else "everyone's jobs" if all_users else "all your jobs"
     of_task = f"task {task} of " * bool(task)
-    session.confirm(f"Cancel {of_task}{which}?", yes)
-    marked = session.wait(managed.cancel(None, ids or None, all_own, all_users, task=task))
+    session.confirm(f"Cancel {of_task}{which}{f' in pool {pool}' * bool(pool)}?", yes)
+    marked = session.wait(managed.cancel(None, ids or None, all_own, all_users, pool, task=task))
     click.echo(f"Cancelling {of_task}{arguments.jobs_called(marked)}." if marked else "Nothing to cancel.")
 
 

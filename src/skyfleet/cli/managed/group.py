@@ -2,7 +2,7 @@ import importlib
 
 import click
 
-_MODULES = {"launch": "launch", "queue": "queue", "logs": "logs"} | dict.fromkeys(
+_MODULES = {"launch": "launch", "queue": "queue", "logs": "logs", "pool": "pool"} | dict.fromkeys(
     ["cancel", "wait", "retry"], "control"
 )
 

@@ -27,7 +27,7 @@ from skyfleet.task.resolve import Override
 @click.option("--detach-run", "-d", is_flag=True, help="Return once the job is submitted.")
 @options.yes
 @options.run_async
-@options.refused("--pool", "-p")
+@click.option("--pool", "-p", type=options.NAME, help="Run on this pool's workers.")
 @options.refused("--job-group")
 @options.accepted("--no-job-group", is_flag=True)
 def launch(
@@ -36,6 +36,7 @@ def launch(
     num_jobs: int | None,
     matrix: Sequence[str],
     max_parallel: int | None,
+    pool: str | None,
     detach_run: bool,
     yes: bool,
     run_async: bool,
@@ -54,7 +55,7 @@ def launch(
     for warning in group.warnings:
         connection.warn(str(warning))
     request = job_submission.outline(
-        group, name, num_jobs=num_jobs, matrix=_matrix(matrix), max_parallel=max_parallel
+        group, name, pool, num_jobs=num_jobs, matrix=_matrix(matrix), max_parallel=max_parallel
     )
     if not yes:
         session.confirm(_show_plan(group, request), yes)
@@ -104,13 +105,15 @@ def _show_plan(group: Group, request: JobsLaunchRequest) -> str:
     """Returns the question to ask."""
     from skyfleet.cli.offer_tables import print_offers  # noqa: PLC0415 - `-y` should not wait for it
 
-    for name, resolved in zip(request.task_names, group.tasks, strict=True):
+    for name, resolved in () if request.pool else zip(request.task_names, group.tasks, strict=True):
         planned = submission.plan(
             resolved, submission.fresh_name(), is_managed=True, swept=request.matrix.keys()
         )
         if placement := session.wait(planned).placement:
             click.echo(f"Task {name} could run on:")
             print_offers(placement.offers, resolved.task.num_nodes)
+    where = f" in pool {request.pool}" * bool(request.pool)
     if request.size == 1:
-        return f"Launch managed job {request.name}?"
-    return f"Launch {request.size:,} managed jobs, up to {request.max_parallel or request.size:,} at once?"
+        return f"Launch managed job {request.name}{where}?"
+    at_once = request.max_parallel or request.size
+    return f"Launch {request.size:,} managed jobs{where}, up to {at_once:,} at once?"

@@ -32,6 +32,7 @@ _MOMENT = click.DateTime(["%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%d %H:%M:%S", "%Y
 @click.option("--after", type=_MOMENT, metavar="DATE", help="Only jobs submitted from this local time on.")
 @click.option("--before", type=_MOMENT, metavar="DATE", help="Only jobs submitted up to this local time.")
 @click.option("--infra", help="Only jobs that are, or last were, here.")
+@click.option("--pool", "-p", type=options.NAME, help="Only jobs in this pool.")
 @click.option("--limit", "-l", type=click.IntRange(1), default=50, show_default=True)
 @click.option("--all", "-a", "show_all", is_flag=True, help="With no limit.")
 @options.all_users
@@ -48,6 +49,7 @@ def queue(
     after: datetime | None,
     before: datetime | None,
     infra: str | None,
+    pool: str | None,
     limit: int,
     show_all: bool,
     all_users: bool,
@@ -65,6 +67,7 @@ def queue(
         submitted_after=after.astimezone() if after else _ago(since),
         submitted_before=before and before.astimezone(),
         infra=infra,
+        pool=pool,
     )
     client, at_most = connect(), None if show_all else limit + 1
     listed: Sequence[ManagedJob | Sweep]

@@ -7,8 +7,8 @@ from skyfleet.cli import output
 from skyfleet.client.job_finding import label
 from skyfleet.schemas.managed import ManagedJob, ManagedTask, Sweep
 
-_COLUMNS = """ID TASK NAME USER RESOURCES INFRA CLUSTER PRIORITY SUBMITTED ELAPSED RAN RECOVERIES COST STATUS
-    PARAMETERS LABELS DETAILS"""
+_COLUMNS = """ID TASK NAME USER RESOURCES INFRA POOL WORKER CLUSTER PRIORITY SUBMITTED ELAPSED RAN
+    RECOVERIES COST STATUS PARAMETERS LABELS DETAILS"""
 _VERBOSE = ("CLUSTER", "PRIORITY")
 _ALWAYS = ("RAN", "RECOVERIES")
 
@@ -33,6 +33,7 @@ def _common(each: ManagedJob | Sweep) -> Row:
         "ID": label(each),
         "NAME": each.name,
         "USER": each.user,
+        "POOL": each.pool,
         "PRIORITY": each.priority,
         "SUBMITTED": output.ago(each.submitted_at),
         "ELAPSED": output.duration(each.submitted_at, each.ended_at),
@@ -65,6 +66,7 @@ def _task(task: ManagedTask) -> Row:
     return _sums([task]) | {
         "RESOURCES": task.resources,
         "INFRA": task.offer and task.offer.infra,
+        "WORKER": task.worker,
         "CLUSTER": task.cluster,
         "STATUS": task.status,
         "DETAILS": _with_next_try(task.reason, task),

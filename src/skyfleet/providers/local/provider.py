@@ -11,7 +11,7 @@ from uuid import UUID
 import psutil
 import tenacity
 
-from skyfleet.errors import TransientError
+from skyfleet.errors import SkyfleetError, TransientError
 from skyfleet.lifecycle.reports import Node
 from skyfleet.placement.choice import LOCAL, is_within, memory_gb
 from skyfleet.placement.fit import NoOfferError
@@ -40,6 +40,7 @@ class LocalProvider:
     display_name = "Local"
 
     def __init__(self, context: ProviderContext) -> None:
+        self._bundles = context.bundles
         self._base = Path(context.account["folder"])
         self._root = self._base / context.deployment_id.hex[:SHORT_ID]
 
@@ -140,6 +141,13 @@ class LocalProvider:
 
     def endpoints(self, head: Node, ports: Sequence[int]) -> Endpoints:
         return Endpoints({port: f"{head.ip}:{port}" for port in ports})
+
+    def network_helper(self, say: Callable[[str], None]) -> str:
+        try:
+            return str(self._bundles.slirp4netns(say)) if machine.has_mount_namespaces() else ""
+        except (SkyfleetError, OSError) as error:
+            say(f"Warning: the replica shares this machine's network. {error}")
+            return ""
 
     @contextlib.asynccontextmanager
     async def connect(self, node: Node) -> AsyncIterator[str]:

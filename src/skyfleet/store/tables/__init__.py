@@ -23,12 +23,22 @@ from skyfleet.store.tables.managed import (
     Waitlist,
     Wake,
 )
+from skyfleet.store.tables.serving import (
+    Balancer,
+    BalancerReport,
+    Service,
+    ServiceEvent,
+    ServiceReplica,
+    ServiceVersion,
+)
 from skyfleet.store.tables.storage import StorageUse, Stored
 
 __all__ = [
     "Account",
     "Attempt",
     "AuditRecord",
+    "Balancer",
+    "BalancerReport",
     "Base",
     "Cluster",
     "ClusterEvent",
@@ -50,6 +60,10 @@ __all__ = [
     "Replica",
     "RunInterval",
     "Secret",
+    "Service",
+    "ServiceEvent",
+    "ServiceReplica",
+    "ServiceVersion",
     "StorageUse",
     "Stored",
     "Submission",

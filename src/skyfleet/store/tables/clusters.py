@@ -38,6 +38,7 @@ class Cluster(Owned, Base):
         Index("unreported_ends", "workspace_id", postgresql_where="end_unreported"),
         Index("lines", "line_owner_id", postgresql_where="needs_line"),
         Index("clusters_by_managed_job", "managed_job_id", postgresql_where="managed_job_id IS NOT NULL"),
+        Index("clusters_by_service", "service_id", "ended_at", postgresql_where="service_id IS NOT NULL"),
     )
 
     seq: Mapped[int] = mapped_column(BigInteger, Identity())
@@ -64,6 +65,7 @@ class Cluster(Owned, Base):
     provision_request_id: Mapped[UUID | None]
     last_job_id: Mapped[int] = mapped_column(default=0)
     managed_job_id: Mapped[UUID | None] = mapped_column(ForeignKey("managed_jobs.id"))
+    service_id: Mapped[UUID | None] = mapped_column(ForeignKey("services.id"))
 
     # Reports, and what follows from them.
     nodes: Mapped[list[Node]] = mapped_column(Versioned(list[Node]), default=list)
@@ -80,6 +82,11 @@ class Cluster(Owned, Base):
     needs_line: Mapped[bool] = mapped_column(default=False)
     line_owner_id: Mapped[UUID | None] = mapped_column(ForeignKey("replicas.id", ondelete="SET NULL"))
     line_epoch: Mapped[int] = mapped_column(BigInteger, default=0)
+
+    @property
+    def is_managed(self) -> bool:
+        """A controller made it, and will replace it."""
+        return bool(self.managed_job_id or self.service_id)
 
 
 class Attempt(Owned, Base):
@@ -154,12 +161,14 @@ class Job(Owned, Base):
     __table_args__ = (
         Index("one_job_per_number", "cluster_id", "number", unique=True),
         Index("unsettled_jobs", "cluster_id", postgresql_where="NOT settled"),
+        Index("runs_of_managed_jobs", "managed_job_id", postgresql_where="managed_job_id IS NOT NULL"),
     )
 
     cluster_id: Mapped[UUID] = mapped_column(ForeignKey("clusters.id"))
     number: Mapped[int]
     # The job outlives its command's row.
     command_id: Mapped[UUID] = mapped_column(unique=True)
+    managed_job_id: Mapped[UUID | None] = mapped_column(ForeignKey("managed_jobs.id"))
     name: Mapped[str | None]
     num_nodes: Mapped[int]
     accelerators: Mapped[dict[str, float]] = mapped_column(Versioned(dict[str, float]))

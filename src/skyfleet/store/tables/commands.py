@@ -60,12 +60,18 @@ class Command(Owned, Base):
     published_at: Mapped[datetime] = mapped_column(server_default=func.now())
     cluster_id: Mapped[UUID | None] = mapped_column(ForeignKey("clusters.id"))
     managed_job_id: Mapped[UUID | None] = mapped_column(ForeignKey("managed_jobs.id"))
+    service_id: Mapped[UUID | None] = mapped_column(ForeignKey("services.id"))
     last_message: Mapped[str | None]
 
     finished_at: Mapped[datetime | None]
     result: Mapped[Result | None] = mapped_column(Versioned(Result))
     error: Mapped[str | None]
     error_kind: Mapped[str | None]
+
+    @property
+    def is_managed(self) -> bool:
+        """A controller filed it, for a request that has been vetted."""
+        return bool(self.managed_job_id or self.service_id)
 
 
 class CommandMessage(Owned, Base):

@@ -38,6 +38,8 @@ class Submission(Owned, Base):
     name: Mapped[str]
     priority: Mapped[int]
     max_parallel: Mapped[int | None]
+    pool_id: Mapped[UUID | None] = mapped_column(ForeignKey("services.id"))
+    pool: Mapped[str | None]
     labels: Mapped[dict[str, str]] = mapped_column(Versioned(dict[str, str]))
     outlines: Mapped[list[TaskOutline]] = mapped_column(Versioned(list[TaskOutline]))
     body: Mapped[dict[str, Any]] = mapped_column(Versioned(dict[str, Any]), deferred=True)
@@ -87,7 +89,7 @@ class ManagedJob(Owned, Base):
 
 
 class Waitlist(Owned, Base):
-    """A user's attempts in a workspace that could use just the same kinds of machine."""
+    """A user's attempts in a workspace that could use just the same kinds of machine. A pool's use none."""
 
     __tablename__ = "waitlists"
     __table_args__ = (Index("one_waitlist_per_key", "workspace_id", "key", unique=True),)
@@ -116,6 +118,11 @@ class ManagedAttempt(Owned, Base):
             postgresql_where="phase = 'queued'",
         ),
         Index("seeking_attempts", "workspace_id", postgresql_where="phase = 'seeking'"),
+        Index(
+            "attempts_in_pools",
+            *("pool_id", "phase", text("priority DESC"), "job_number"),
+            postgresql_where="pool_id IS NOT NULL AND phase <> 'ended'",
+        ),
         Index("preempted_attempts", "preempted_for", postgresql_where="preempted_for IS NOT NULL"),
     )
 
@@ -135,6 +142,7 @@ class ManagedAttempt(Owned, Base):
     is_gang: Mapped[bool]
     # The attempt, of a higher priority, that this one makes room for.
     preempted_for: Mapped[UUID | None]
+    pool_id: Mapped[UUID | None]
 
 
 class JobEvent(Owned, Base):
@@ -147,11 +155,12 @@ class JobEvent(Owned, Base):
     task: Mapped[int | None]
     attempt: Mapped[int | None]
     cluster_id: Mapped[UUID | None]
+    cluster_job_id: Mapped[int] = mapped_column(server_default="1", default=1)
     message: Mapped[str]
 
 
 class Wake(Owned, Base):
-    """A reason for the jobs controller to look at a job, or at a workspace's admission."""
+    """A reason for a controller to look at a job, a workspace's admission, a pool's queue or a service."""
 
     __tablename__ = "wakes"
     __table_args__ = (Index("wakes_by_subject", "subject_id"), Index("wakes_by_time", "publish_at"))

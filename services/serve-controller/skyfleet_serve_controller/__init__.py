@@ -1,0 +1,1 @@
+"""Keeps services' replicas and pools' workers at size, and balances services' requests."""

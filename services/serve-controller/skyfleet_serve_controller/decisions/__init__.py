@@ -1,0 +1,1 @@
+"""Pure functions, from plain values and the time to what should be done."""

@@ -1,0 +1,58 @@
+"""A version as the controller needs it. It never changes, so it is read once."""
+
+import functools
+from dataclasses import dataclass, field
+from uuid import UUID
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session, undefer
+
+from skyfleet.platform import serving
+from skyfleet.platform.runtime import Runtime
+from skyfleet.schemas.requests import WholeTask
+from skyfleet.schemas.serving import UpdateMode
+from skyfleet.store.tables import ServiceVersion
+from skyfleet.task.service import Pool, ReadinessProbe, ServiceSpec
+
+
+@dataclass(frozen=True)
+class Version:
+    tenancy: dict[str, UUID]
+    mode: UpdateMode
+    replica: WholeTask
+    secrets: dict[str, str] | None = field(repr=False)
+    spec: ServiceSpec | Pool
+
+    @classmethod
+    def of(cls, runtime: Runtime, row: ServiceVersion) -> "Version":
+        secrets = runtime.sealer.open(row.sealed_secrets) if row.sealed_secrets else None
+        spec = serving.opened(runtime, row.sealed_service) or row.pool or Pool()
+        return cls(row.tenancy, row.mode, WholeTask.model_validate(row.body), secrets, spec)
+
+    @property
+    def port(self) -> int | None:
+        candidates = self.replica.task.resources.candidates
+        return self.spec.port_among(candidates) if isinstance(self.spec, ServiceSpec) else None
+
+    @property
+    def probe(self) -> ReadinessProbe | None:
+        return self.spec.readiness_probe if isinstance(self.spec, ServiceSpec) else None
+
+    def has_the_replicas_of(self, other: "Version") -> bool:
+        """They differ at most in how many there are, and in how requests reach them."""
+        return all(
+            getattr(self, part) == getattr(other, part) for part in ("replica", "secrets", "port", "probe")
+        )
+
+
+def version_of(runtime: Runtime, session: Session, service_id: UUID, number: int) -> Version:
+    """For one that has been committed."""
+    if not (slot := _slot(service_id, number)):
+        row = select(ServiceVersion).filter_by(service_id=service_id, number=number).options(undefer("*"))
+        slot.append(Version.of(runtime, session.scalars(row).one()))
+    return slot[0]
+
+
+@functools.lru_cache(maxsize=1024)
+def _slot(_service_id: UUID, _number: int) -> list[Version]:
+    return []

@@ -1,0 +1,19 @@
+import pytest
+
+from tests.beds import serving
+
+
+@pytest.fixture(scope="session")
+def fleet(running_fleet):
+    with running_fleet(shortage_seconds=0, **serving.settings()) as fleet:
+        serving.start(fleet)
+        yield fleet
+        for service in fleet.processes:
+            assert '"level": "error"' not in fleet.log(service)
+
+
+@pytest.fixture
+def services(fleet, tmp_path):
+    yield (services := serving.Services(fleet, tmp_path))
+    fleet.restore()
+    services.end_all()
