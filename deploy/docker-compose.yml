@@ -9,6 +9,8 @@ x-settings: &settings
   SKYFLEET_BLOB_ENDPOINT: http://s3:8333
   SKYFLEET_BLOB_KEY_ID: skyfleet
   SKYFLEET_BLOB_SECRET: ${S3_SECRET:?run make up}
+  SKYFLEET_SERVE_URL: http://${SERVE_HOST:-localhost}:{port}
+  SKYFLEET_SERVE_LAST_PORT: "30020"
   OTEL_EXPORTER_OTLP_ENDPOINT: ${TRACES_ENDPOINT:-}
 
 x-ours: &ours
@@ -88,6 +90,12 @@ services:
     command: [service, api]
     ports: ["${API_ADDRESS:-127.0.0.1}:${API_PORT:-46580}:46580"]
 
+  balancer:
+    <<: *service
+    command: [service, balancer]
+    ports: ["${API_ADDRESS:-127.0.0.1}:30001-30020:30001-30020"]
+    networks: [default, pool]
+
   jobs-controller:
     <<: *service
     command: [service, jobs-controller]
@@ -96,6 +104,10 @@ services:
     <<: *service
     command: [service, provisioner]
     networks: [default, pool]
+
+  serve-controller:
+    <<: *service
+    command: [service, serve-controller]
 
   status-refresher:
     <<: *service
@@ -120,8 +132,10 @@ services:
     volumes: ["pool-keys:/keys:ro", "./pool/pools.yaml:/pools.yaml:ro"]
     depends_on:
       api: {condition: service_healthy}
+      balancer: {condition: service_healthy}
       jobs-controller: {condition: service_healthy}
       provisioner: {condition: service_healthy}
+      serve-controller: {condition: service_healthy}
       status-refresher: {condition: service_healthy}
       pool: {condition: service_healthy}
 

@@ -46,8 +46,10 @@ defaults:
 
 services:
   api: {}
+  balancer: {}
   jobs-controller: {}
   provisioner: {}
+  serve-controller: {}
   status-refresher: {}
 
 service:
@@ -67,6 +69,19 @@ ingress:
     nginx.ingress.kubernetes.io/proxy-request-buffering: "off"
     nginx.ingress.kubernetes.io/proxy-read-timeout: "3600"
     nginx.ingress.kubernetes.io/proxy-send-timeout: "3600"
+
+# Where users' services are reached. Use another registered domain than the API's, so that they share no cookie.
+serving:
+  # Each service gets a name under it, through an Ingress with the class and annotations above.
+  domain: ""
+  # For *.DOMAIN. By default, RELEASE-serving-tls.
+  tlsSecret: ""
+  # With no domain, each gets one of so many ports from 30001, at this host. By default, the balancers' Service.
+  ports: 20
+  host: ""
+  service:
+    type: ClusterIP
+    annotations: {}
 
 networkPolicy:
   enabled: true

@@ -4,4 +4,7 @@ rule_files: [alerts.yml]
 scrape_configs:
   - job_name: skyfleet
     dns_sd_configs:
-      - {names: [api, jobs-controller, provisioner, status-refresher], type: A, port: 46582, refresh_interval: 10s}
+      - names: [api, balancer, jobs-controller, provisioner, serve-controller, status-refresher]
+        type: A
+        port: 46582
+        refresh_interval: 10s

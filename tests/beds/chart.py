@@ -20,6 +20,7 @@ VALUES = {
     "image": {"tag": "compose", "pullPolicy": "Never"},
     "workloads": {"namespaces": [WORKLOADS]},
     "ingress": {"host": HOST},
+    "serving": {"domain": "serving.test", "tlsSecret": f"{RELEASE}-tls"},
     "defaults": {"resources": _LITTLE},
     "services": {"api": {"autoscaling": {"enabled": True}}},
     **{store: {"resources": _LITTLE} for store in ("postgres", "redis", "s3")},

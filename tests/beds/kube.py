@@ -24,6 +24,7 @@ NAMESPACE = "skyfleet"
 # No Python and no root; and what the default images have.
 BARE, DEFAULT = "bed.local/bare:1", "bed.local/default:1"
 REGISTRY, REGISTRY_USER, REGISTRY_PASSWORD = "localhost:5000", "puller", "open sesame"
+SMALL_WITH_PYTHON = {"infra": "k8s", "cpus": 0.1, "memory": 0.25, "image_id": f"docker:{DEFAULT}"}
 
 
 def is_inside():

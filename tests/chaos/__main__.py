@@ -34,6 +34,7 @@ def main(seed, faults, seconds, no_reaper):
         "requests": [call.status for call in history.calls if call.request_id],
         "cluster jobs": [work.status for work in accepted if not work.is_managed],
         "managed jobs": [work.status for work in accepted if work.is_managed],
+        "services": ["updated" for _ in history.served],
         "attempts": [attempt.cause for work in accepted for attempt in work.attempts],
     }.items():
         click.echo(

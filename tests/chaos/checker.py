@@ -64,7 +64,23 @@ def logs_are_whole(history):
                 yield f"{work.key} succeeded, and its follower missed the end"
 
 
-PROMISES = (requests_end, no_job_is_lost, no_job_runs_twice, no_machine_leaks, quota_holds, logs_are_whole)
+def services_arrive(history):
+    for served in history.served:
+        if strangers := set(served.answers) - set(served.words):
+            yield f"{served.words[0]} answered with {', '.join(sorted(strangers))}"
+        if set(served.last_answers) != {served.words[-1]}:
+            yield f"{served.words[-1]} was rolled out, and the balancers said {served.last_answers}"
+
+
+PROMISES = (
+    services_arrive,
+    requests_end,
+    no_job_is_lost,
+    no_job_runs_twice,
+    no_machine_leaks,
+    quota_holds,
+    logs_are_whole,
+)
 
 
 def violations(history):

@@ -58,11 +58,22 @@ class Work:
 
 
 @dataclass
+class Served:
+    """A service that was started and updated. Its replicas answer with a word for the service and version."""
+
+    words: list[str]
+    # During the faults, and then from each balancer once it was said to be rolled out.
+    answers: list[str] = field(default_factory=list)
+    last_answers: list[str] = field(default_factory=list)
+
+
+@dataclass
 class History:
     node_quota: int
     faults: list[tuple[float, str]] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     work: list[Work] = field(default_factory=list)
+    served: list[Served] = field(default_factory=list)
     # The clusters of which a node was killed.
     struck: list[str] = field(default_factory=list)
     # From the provider: the most that ran at once, and what it still has at the end.

@@ -1,9 +1,12 @@
 """Clients that launch, run, follow, cancel and end things, each by its own seeded choices."""
 
+import contextlib
 import itertools
 import random
 import time
 from collections import defaultdict
+
+import httpx
 
 from skyfleet.client.api import Client
 from skyfleet.errors import SkyfleetError, TransientError
@@ -16,10 +19,18 @@ from skyfleet.schemas.requests import (
     JobsCancelRequest,
     JobsLaunchRequest,
     LaunchRequest,
+    PoolApplyRequest,
     RequestKind,
+    ServeRequest,
+    ServiceDownRequest,
     StartRequest,
 )
-from tests.chaos.history import Call, Work
+from tests.beds import serving
+from tests.beds.waiting import eventually
+from tests.chaos.history import Call, Served, Work
+
+BALANCERS = ("127.0.0.1", "127.0.0.2")
+CALM_SECONDS = 90
 
 # The first node's script also keeps a file, which owes nothing to the server.
 SCRIPT = """
@@ -40,6 +51,12 @@ def read_logs(client, cluster_id, job_id, follow):
 
     job = client.logs(str(cluster_id), job_id, hear, follow)
     return job, [text.decode().replace("Terminated\n", "") for text in streams.values()]
+
+
+def _word_from(url):
+    with contextlib.suppress(httpx.HTTPError):
+        return serving.call(url, timeout=2).raise_for_status().text.split()[0]
+    return None
 
 
 class User:
@@ -67,11 +84,13 @@ class User:
         if is_hasty:
             self._see_through(works[0], launch)
 
-    def run_a_managed_job(self):
+    def run_a_managed_job(self, pool=None):
         chance = self._chance
-        work = self._work(chance.choice([1, 1, 1, 2]), is_managed=True, longest=40)
+        work = self._work(1 if pool else chance.choice([1, 1, 1, 2]), is_managed=True, longest=40)
         work.was_given_up, pause = chance.random() < 0.25, chance.uniform(0, 4)
-        body = JobsLaunchRequest.model_validate({"name": work.key, "tasks": [{"task": self._task(work)}]})
+        body = JobsLaunchRequest.model_validate(
+            {"name": work.key, "pool": pool, "tasks": [{"task": self._task(work)}]}
+        )
         if result := self._wait(self._submit("jobs/launch", None, body)):
             [job_id], work.was_accepted = result.managed_job_ids, True
             self.jobs.append((work, None, job_id))
@@ -80,7 +99,45 @@ class User:
                 self._wait(self._submit("jobs/cancel", None, JobsCancelRequest(job_ids=[job_id])))
             for event in self._client.job_events(job_id, follow=True):
                 if isinstance(event, JobEvent) and event.cluster_id:
-                    work.followed_logs += read_logs(self._client, event.cluster_id, 1, follow=True)[1]
+                    work.followed_logs += read_logs(
+                        self._client, event.cluster_id, event.cluster_job_id, follow=True
+                    )[1]
+
+    def use_a_pool(self):
+        name = next(self._names)
+        for word in ("first", "second"):
+            body = {"name": name, "replica": {"task": {"setup": f"echo {word}"}}, "pool": {"workers": 1}}
+            self._wait(self._submit("jobs/pool/apply", None, PoolApplyRequest.model_validate(body)))
+            for _ in range(2):
+                self.run_a_managed_job(name)
+        self._wait(self._submit("jobs/pool/down", None, ServiceDownRequest(name=name)))
+
+    def keep_a_service(self):
+        name, mode = next(self._names), self._chance.choice(["rolling", "blue_green"])
+        served = Served([f"{name}-v1", f"{name}-v2"])
+        for kind, word in zip(("serve/up", "serve/update"), served.words, strict=True):
+            task = {"run": f"python3 {serving.SERVER} $SKYFLEET_PORT", "envs": {"WORD": word}}
+            body = {"name": name, "mode": mode, "replica": {"task": task}}
+            body["service"] = {
+                "ports": 8080,
+                "readiness_probe": serving.PROBE,
+                "load_balancer": {"drain_seconds": 20},
+            }
+            self._wait(self._submit(kind, None, ServeRequest.model_validate(body)))
+            while True:
+                service = self._client.service("service", name)
+                urls = [f"http://{host}:{service.endpoint.rpartition(':')[2]}" for host in BALANCERS]
+                if [(r.version, r.in_rotation) for r in service.replicas if not r.ended_at] == [
+                    (service.version, True)
+                ]:
+                    break
+                served.answers += filter(None, map(_word_from, urls))
+                time.sleep(0.3)
+        served.last_answers = [
+            eventually(lambda url=url: _word_from(url), seconds=CALM_SECONDS) for url in urls
+        ]
+        self._history.served.append(served)
+        self._wait(self._submit("serve/down", None, ServiceDownRequest(name=name)))
 
     def _make_move(self, move, name, work):
         if move == "restart":

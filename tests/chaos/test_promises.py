@@ -28,6 +28,7 @@ def test_two_minutes_of_faults_break_no_promise(tmp_path):
 
     assert violations(history) == {}
     assert len(history.faults) > 40
+    assert history.served
     assert {work.is_managed for work in history.work if work.status == "SUCCEEDED"} == {False, True}
 
 

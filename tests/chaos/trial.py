@@ -13,18 +13,18 @@ from skyfleet.platform.health import SERVICES
 from skyfleet.providers.local.node import SHORT_ID
 from skyfleet.providers.local.provider import LocalProvider
 from skyfleet.providers.protocol import ProviderContext
+from tests.beds import serving
 from tests.beds.balancer import balancing
 from tests.beds.engines import Postgres, free_port
 from tests.beds.fleet import Fleet
 from tests.beds.processes import node_processes
 from tests.beds.waiting import eventually
 from tests.chaos.history import Attempt, History, Run
-from tests.chaos.load import User, read_logs
+from tests.chaos.load import BALANCERS, CALM_SECONDS, User, read_logs
 from tests.chaos.nemesis import FAULTS, Nemesis, schedule
 
-NODE_QUOTA = 7
-HABITS = [User.use_a_cluster] * 3 + [User.run_a_managed_job] * 4
-CALM_SECONDS = 90
+NODE_QUOTA = 9
+HABITS = [User.use_a_cluster] * 3 + [User.run_a_managed_job] * 3 + [User.use_a_pool, User.keep_a_service]
 CLEARING_SECONDS = 15
 
 
@@ -60,7 +60,7 @@ class Trial:
         stack.callback(self._postgres.stop)
         (self._folder / "runs").mkdir()
         settings = {"lease_seconds": 2, "survey_seconds": 2, "shortage_seconds": 0, "start_seconds": 60}
-        self.fleet = fleet = Fleet(self._folder, self._postgres, forks=True, **settings)
+        self.fleet = fleet = Fleet(self._folder, self._postgres, forks=True, **serving.settings() | settings)
         stack.callback(fleet.close)
         account = {"folder": self._folder / "nodes"}
         self._provider = LocalProvider(
@@ -73,7 +73,9 @@ class Trial:
         fleet.cli("quota", "set", "--nodes", NODE_QUOTA)
 
     def _start_replica(self, service, index):
-        return self.fleet.spawn(service, self._sabotage, api_port=self._api_ports[index])
+        return self.fleet.spawn(
+            service, self._sabotage, api_port=self._api_ports[index], serve_host=BALANCERS[index]
+        )
 
     def _repeat(self, act, until):
         def repeat():
@@ -129,7 +131,7 @@ class Trial:
             job, attempts = client.managed_job(job_id), client.job_attempts(job_id)
             work.attempts = [Attempt(a.cause, a.cluster_id and a.cluster_id.hex[:SHORT_ID]) for a in attempts]
             work.stored_logs = [
-                read_logs(client, a.cluster_id, 1, False)[1] for a in attempts if a.started_at
+                read_logs(client, a.cluster_id, a.cluster_job_id, False)[1] for a in attempts if a.started_at
             ]
         else:
             job, logs = read_logs(client, cluster_id, job_id, follow=False)

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from skyfleet.platform.health import SERVICES
-from tests.beds import manual
+from tests.beds import manual, serving
 from tests.beds.cli import Cli, clean_environment
 from tests.beds.engines import REPOSITORY
 from tests.beds.servers import demands_a_certificate
@@ -50,6 +50,10 @@ def test_a_task_runs_in_the_pool_and_all_is_there_after_a_restore(deploy, tmp_pa
     assert compose(deploy, "exec", "provisioner", "id", "-u") == "10001\n"
     assert (deploy / ".env").stat().st_mode & 0o077 == 0
 
+    file = serving.Services(None, tmp_path).file(run="python3 ~/replica.py $SKYFLEET_PORT")
+    site = cli("serve", "up", "-y", file).out.split()[-1]
+    eventually(lambda: {serving.call(site).text for _ in range(10)} == {"v1 1", "v1 2"})
+
     compose(deploy, "up", "--detach", "prometheus")
     query = {"query": 'count(up == 1) and on () skyfleet_queue_depth{queue="provisioner"}'}
 
@@ -66,4 +70,5 @@ def test_a_task_runs_in_the_pool_and_all_is_there_after_a_restore(deploy, tmp_pa
     assert "LATER" not in cli("secret", "ls").out
     assert "uploaded" in cli("logs", "first", 1).out
     assert "again" in cli("exec", "first", "echo again").out
+    assert serving.call(site).text.startswith("v1 ")
     eventually(scraped, ignoring=(httpx.TransportError, ValueError))

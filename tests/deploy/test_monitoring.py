@@ -12,6 +12,7 @@ from tests.beds.engines import REPOSITORY, free_port
 from tests.beds.managed import Jobs
 from tests.beds.processes import kill_node
 from tests.beds.servers import serving
+from tests.beds.serving import settings
 from tests.beds.waiting import eventually
 
 FOLDER = REPOSITORY / "deploy/monitoring"
@@ -23,14 +24,14 @@ ALERTS = {
 
 @pytest.fixture(scope="module")
 def fleet(running_fleet):
-    with running_fleet() as fleet:
+    with running_fleet(**settings()) as fleet:
         yield fleet
 
 
 @pytest.fixture(scope="module")
 def query(fleet, tmp_path_factory):
     folder, port, ports = tmp_path_factory.mktemp("prometheus"), free_port(), [free_port() for _ in SERVICES]
-    fleet.kill(*SERVICES)
+    fleet.kill(*fleet.processes)
     for service, monitor in zip(SERVICES, ports, strict=True):
         fleet.start(service, monitor_port=monitor)
     scrape = {

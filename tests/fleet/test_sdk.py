@@ -83,7 +83,7 @@ def test_errors_have_skypilots_types(pair):
             sky.Task().set_storage_mounts({"/data": sky.Storage(name="Mine", mode=sky.StorageMode.COPY)})
         )
     with pytest.raises(AttributeError, match="coming-from-skypilot"):
-        sky.serve  # noqa: B018
+        sky.batch  # noqa: B018
 
 
 def test_a_wrong_change_leaves_a_task_as_it_was_and_a_dump_hides_secrets():

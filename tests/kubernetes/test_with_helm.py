@@ -16,7 +16,7 @@ import yaml
 import skyfleet
 from skyfleet.platform.health import SERVICES
 from skyfleet.platform.settings import Settings
-from tests.beds import chart, kube, manual
+from tests.beds import chart, kube, manual, serving
 from tests.beds.chart import RELEASE, VALUES, WORKLOADS, helm, kubectl
 from tests.beds.cli import Cli, clean_environment
 from tests.beds.engines import REPOSITORY
@@ -83,7 +83,7 @@ def upgrade(values, components):
     eventually(lambda: before.isdisjoint(pod["metadata"]["uid"] for pod in chart.pods().values()), seconds=90)
 
 
-def test_upgrades_replace_every_pod_with_no_failed_call_and_no_lost_line(cli):
+def test_upgrades_replace_every_pod_with_no_failed_call_and_no_lost_line(cli, tmp_path):
     count = (
         "for ((n = 1; ; n++)); do echo line $n; [ -e /tmp/enough ] && break; sleep 0.1; done; echo last $n"
     )
@@ -94,6 +94,13 @@ def test_upgrades_replace_every_pod_with_no_failed_call_and_no_lost_line(cli):
         for pod in kube.get("pods", namespace=WORKLOADS)
         if "kept" not in pod["metadata"]["name"]
     ]
+    services = serving.Services(None, tmp_path, kube.SMALL_WITH_PYTHON)
+    site = {"Host": cli("serve", "up", "-y", services.file(replicas=1)).out.split("https://")[-1].strip()}
+
+    def call_the_service():
+        return serving.call(ENDPOINT, "POST", headers=site).status_code
+
+    eventually(lambda: call_the_service() == 200)
     follower, keys_before = cli.spawn("jobs", "logs", 1), keys()
     trusting = ssl.create_default_context(cafile=cli.environment["SSL_CERT_FILE"])
     bearer = {"Authorization": f"Bearer {cli.environment['SKYFLEET_TOKEN']}"}
@@ -109,6 +116,7 @@ def test_upgrades_replace_every_pod_with_no_failed_call_and_no_lost_line(cli):
         heard = thread.submit(follower.communicate)
         try:
             with (
+                again_and_again(call_the_service, 0.1) as served,
                 again_and_again(lambda: cli("exec", "kept", "echo ran").out.count("ran"), 2) as execs,
                 again_and_again(
                     lambda: cli("jobs", "launch", *SMALL, "echo ran").out.count("ran"), 8
@@ -127,13 +135,14 @@ def test_upgrades_replace_every_pod_with_no_failed_call_and_no_lost_line(cli):
     assert follower.returncode == 0, complaints
     [last] = re.findall(rb"last (\d+)", said)
     assert list(map(int, re.findall(rb"line (\d+)", said))) == list(range(1, int(last) + 1))
-    assert (set(statuses), set(execs), set(jobs)) == ({200}, {1}, {1})
+    assert (set(statuses), set(served), set(execs), set(jobs)) == ({200}, {200}, {1}, {1})
     assert [sum(task["recoveries"] for task in job["tasks"]) for job in cli.json("jobs", "queue")] == [0] * (
         len(jobs) + 1
     )
     assert keys() == keys_before
     assert {pod["status"]["containerStatuses"][0]["restartCount"] for pod in chart.pods().values()} == {0}
-    print(f"{len(statuses)} calls, {len(execs)} execs, {len(jobs)} managed jobs and {int(last)} lines")
+    print(f"{len(statuses)} + {len(served)} calls, {len(execs)} execs, {len(jobs)} jobs, {int(last)} lines")
+    cli("serve", "down", "-ay")
 
 
 def test_ssh_passes_through_the_ingress(cli):
@@ -157,14 +166,14 @@ def test_the_network_policies_allow_each_flow_that_there_is_and_nothing_from_a_t
 
     assert {port for _, _, port in flows} == {5432, 6379, 8333, 46581}
     assert all(allows(policies, labels[source], labels[target], port) for source, target, port in flows)
-    ports = (5432, 6379, 8333, 46580, 46581, 46582)
+    ports = (5432, 6379, 8333, 46580, 46581, 46582, 46590)
     open_to_all = {
         (its[COMPONENT], port)
         for its in labels.values()
         for port in ports
         if allows(policies, None, its, port)
     }
-    assert open_to_all == {("api", 46580)}
+    assert open_to_all == {("api", 46580), ("balancer", 46590)}
     assert demands_a_certificate(chart.pods()[f"{RELEASE}-s3-0"]["status"]["podIP"], 18333)
 
 
@@ -219,6 +228,10 @@ def test_with_external_stores_nothing_is_bundled_or_generated_and_the_settings_a
     settings = Settings(**{name: value for name, value in given.items() if value})
     assert (settings.database_is_pooled, settings.redis_sentinels) == (True, ["a:26379", "b:26379"])
     assert (settings.max_upload_bytes, settings.oidc_scopes) == (1_000_000, "openid: #1")
+    assert (settings.serve_url, settings.serve_last_port) == (
+        "http://skyfleet-balancer.fleet-system.svc:{port}",
+        30020,
+    )
     assert container["image"] == f"skyfleet:{skyfleet.__version__}"
 
 

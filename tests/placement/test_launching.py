@@ -5,8 +5,9 @@ import secrets
 
 import pytest
 
-from tests.beds import simulated_cloud
+from tests.beds import processes, serving, simulated_cloud
 from tests.beds.catalogs import catalog_server
+from tests.beds.fleet import variables
 from tests.beds.waiting import eventually
 
 
@@ -239,3 +240,30 @@ def test_replicas_and_remote_clients_share_one_download_of_a_catalog(world, clou
     assert offer["instance_type"] == "g4dn.xlarge"
     assert [found["price"] for found in fleet.cli.json("gpus", "list", "T4", "--infra", "aws")] == [0.5, 0.2]
     assert catalogs.asked.count("aws") == 1
+
+
+def test_spot_replicas_spread_over_zones_and_on_demand_ones_stand_in(fleet, clouds, tmp_path):
+    def kinds(count):
+        return sorted((each.offer.use_spot, each.offer.infra) for each in services.settled("web", count))
+
+    fleet.environment |= variables(serving.settings())
+    serving.start(fleet)
+    services = serving.Services(fleet, tmp_path, {"infra": "aws", "use_spot": True, "cpus": 8, "memory": 32})
+    policy = {"min_replicas": 3, "base_ondemand_fallback_replicas": 1, "dynamic_ondemand_fallback": True}
+    url = services.up("web", service={"replica_policy": policy}, run="python3 ~/replica.py $SKYFLEET_PORT")
+    services.until("web", lambda s: sum(r.in_rotation and r.offer.use_spot for r in s.replicas) == 2)
+    base, *spot = kinds(3)
+    assert (base[0], len(set(spot))) == (False, 2)
+
+    clouds.refuse({"aws": "capacity"})
+    lost = next(each for each in services.get("web").replicas if each.offer.use_spot)
+    processes.kill_node(*clouds.folder.glob(f"aws/*/{lost.cluster_id.hex[:8]}-*"))
+    services.until("web", lambda service: "No capacity" in (service.reason or ""))
+    assert serving.call(url).is_success
+    clouds.refuse({})
+
+    services.until("web", lambda s: sum(r.in_rotation and r.offer.use_spot for r in s.replicas) == 2)
+    assert [use_spot for use_spot, _ in kinds(3)] == [False, True, True]
+    assert sum("on demand" in each for each in services.events("web")) >= 4
+    services.end_all()
+    fleet.kill("balancer", "serve-controller")

@@ -1,6 +1,7 @@
 """Healing, scaling and updating, on local nodes."""
 
 import io
+import json
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,12 +9,14 @@ from pathlib import Path
 
 import httpx
 import pytest
+import yaml
 
 import skyfleet as sky
 from skyfleet_serve_controller.balancer.config import LINGER_SECONDS
 from tests.beds import processes
 from tests.beds.engines import free_port
 from tests.beds.serving import PROBE, Load, call, withstand_changes
+from tests.beds.teams import listening
 from tests.beds.waiting import eventually
 
 
@@ -213,3 +216,27 @@ def test_the_sdk_and_what_is_refused(fleet, services, monkeypatch, tmp_path):
     eventually(
         lambda: "service.ready" in [each.type for each in fleet.client.workspace_events(0, follow=False)]
     )
+
+
+def test_the_policy_sees_each_request_once_and_its_replicas_get_what_it_made(fleet, services, tmp_path):
+    def rewrite(_, body):
+        asked = json.loads(json.loads(body))
+        names.append(asked["request_name"])
+        task = yaml.safe_load(asked["task"])
+        task["envs"] = {"WORD": task.get("envs", {}).get("WORD", "") + "+"}
+        return 200, json.dumps(json.dumps(asked | {"task": yaml.safe_dump(task)})).encode()
+
+    names = []
+    with listening(rewrite) as policy:
+        fleet.client.send("PUT", "/v1/workspace/config", {"config": {"admin_policy": policy}})
+        try:
+            url = services.up("web", replicas=1, service={"auth": "workspace"})
+            services.update("web", replicas=1, service={"auth": "workspace"})
+            (tmp_path / "pool.yaml").write_text("pool: {workers: 0}")
+            fleet.cli("jobs", "pool", "apply", "-y", tmp_path / "pool.yaml")
+            assert call(url).status_code == 401
+            assert call(url, headers=fleet.http.headers).text == "v1+ 1"
+        finally:
+            fleet.client.send("PUT", "/v1/workspace/config", {"config": {}})
+
+    assert names == ["serve.up", "serve.update", "jobs.pool_apply"]

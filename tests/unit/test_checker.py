@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from tests.chaos.checker import violations
-from tests.chaos.history import Attempt, Call, History, Run, Work
+from tests.chaos.history import Attempt, Call, History, Run, Served, Work
 from tests.chaos.nemesis import FAULTS, schedule
 
 LOG = "j 1\nj 2\nj 3\n"
@@ -44,6 +44,8 @@ def test_a_recovery_from_a_real_loss_breaks_nothing():
         ("job", {"runs": [Run(0, 2.5, False), Run(2, 3, True)]}, "no_job_runs_twice"),
         ("history", {"struck": []}, "no_job_runs_twice"),
         ("history", {"machines_left": ["a"]}, "no_machine_leaks"),
+        ("history", {"served": [Served(["a1", "a2"], ["b1"], ["a2"])]}, "services_arrive"),
+        ("history", {"served": [Served(["a1", "a2"], ["a1"], ["a2", "a1"])]}, "services_arrive"),
         ("history", {"node_quota": 1}, "quota_holds"),
         ("job", {"followed_logs": ["j 1\nj 3\n"]}, "logs_are_whole"),
         ("job", {"stored_logs": [["j 1\nj 1\n"], [LOG]]}, "logs_are_whole"),

@@ -107,7 +107,7 @@ def test_what_cannot_be_run_yet_is_refused_by_name_at_launch():
     with pytest.raises(TaskError) as raised:
         check_launchable(group(EVERYTHING).tasks[0])
     refused = {".".join(problem.key) for problem in raised.value.problems}
-    assert refused == {"service", "resources.volumes"}
+    assert refused == {"resources.volumes"}
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,11 @@
 {{- end }}
 
 {{- with .Values.ingress.host }}{{ $_ := set $settings "public_url" (printf "https://%s" .) }}{{ end }}
+{{- with .Values.serving }}
+{{- $host := .host | default (printf "%s-balancer.%s.svc" $name $.Release.Namespace) }}
+{{- $_ := set $settings "serve_url" (ternary (printf "https://{name}.%s" .domain) (printf "http://%s:{port}" $host) (ne .domain "")) }}
+{{- $_ := set $settings "serve_last_port" (add 30000 .ports) }}
+{{- end }}
 {{- range $key, $value := .Values.settings }}{{ $_ := set $settings $key $value }}{{ end }}
 {{- range $key, $value := $settings }}
 {{- /* As JSON, or a million would be 1e+06. */}}

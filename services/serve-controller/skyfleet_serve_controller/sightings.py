@@ -14,16 +14,17 @@ from skyfleet.schemas.clusters import ClusterStatus
 from skyfleet.schemas.jobs import JobStatus
 from skyfleet.schemas.requests import RequestStatus
 from skyfleet.store import clusters, services
-from skyfleet.store.tables import Cluster, Command, Job, Service, ServiceReplica
+from skyfleet.store.tables import Attempt, Cluster, Command, Job, Service, ServiceReplica
 from skyfleet_proto.conventions import PORT_VARIABLE
 from skyfleet_serve_controller.decisions.values import Load, Sighting
 
 _SHORTAGES = (errors.ResourcesUnavailableError.__name__, errors.OverQuotaError.__name__)
 # One statement, so that all of it is of one moment.
 _LIVE = (
-    select(ServiceReplica, Command, Cluster, Job)
+    select(ServiceReplica, Command, Cluster, Job, Attempt.finished_at.is_not(None))
     .outerjoin(Command, Command.id == ServiceReplica.command_id)
     .outerjoin(Cluster, Cluster.id == Command.cluster_id)
+    .outerjoin(Attempt, Attempt.id == Cluster.attempt_id)
     .outerjoin(Job, Job.command_id == Command.id)
     .where(ServiceReplica.service_id == bindparam("service"), ServiceReplica.ended_at.is_(None))
     .order_by(ServiceReplica.number)
@@ -35,13 +36,15 @@ def read(session: Session, service: Service) -> tuple[dict[int, ServiceReplica],
     reports = [] if service.is_pool else services.reports(session, [service.id])[service.id]
     jobs = services.jobs_by_worker(session, service.id) if service.is_pool else None
     rows, seen = {}, {}
-    for row, command, cluster, job in session.execute(_LIVE, {"service": service.id}):
+    for row, command, cluster, job, is_the_reapers in session.execute(_LIVE, {"service": service.id}):
         rows[row.number] = row
         if command is None:  # it ended long ago, and so did its cluster
             seen[row.number] = Sighting(holds_machines=False, loss="it is gone")
             continue
         row.cluster_id, row.port = command.cluster_id, command.notes.get("claim", {}).get("given")
         launch = _of_launch(session, command, cluster, job)
+        if is_the_reapers and cluster.activity is Activity.TERMINATING:  # its `down` has given up
+            launch = dataclasses.replace(launch, cleanup_problem=launch.progress)
         if jobs is None:
             seen[row.number] = _as_replica(launch, row.number, cluster, job, reports)
         else:
@@ -73,24 +76,27 @@ def _of_launch(session: Session, command: Command, cluster: Cluster | None, job:
         granted=cluster.offer
         if cluster and nodes and not any(node.awaits_capacity for node in nodes)
         else None,
-        progress="running setup" if job and job.status is JobStatus.SETTING_UP else trouble or None,
+        progress="running setup" if job and job.status is JobStatus.SETTING_UP else trouble,
         launch_error=" ".join(error.split()) if failed else None,
         is_shortage=command.error_kind in _SHORTAGES,
         loss=loss,
         script_error=script_error,
         clash=_clash(session, command) if command.notes.get("is_clash") else None,
-        cleanup_problem=trouble if cluster and cluster.activity is Activity.TERMINATING else None,
     )
 
 
 def _clash(session: Session, command: Command) -> str:
     claim = command.notes["claim"]
-    ours = (
-        select(ServiceReplica.number, Service.name).join(Service).filter_by(workspace_id=command.workspace_id)
+    holders = (
+        select(ServiceReplica.number, Service.name)
+        .join(Service)
+        .where(
+            ServiceReplica.workspace_id == command.workspace_id,
+            ServiceReplica.port == claim["wanted"],
+            ServiceReplica.ended_at.is_(None),
+        )
     )
-    found = session.execute(
-        ours.where(ServiceReplica.port == claim["wanted"], ServiceReplica.ended_at.is_(None))
-    ).all()
+    found = session.execute(holders).all()
     holder = "replica {} of service {}".format(*found[0]) if len(found) == 1 else "another program"
     return (
         f"port {claim['wanted']} is taken on its machine, by {holder}, "

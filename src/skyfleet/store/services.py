@@ -89,7 +89,9 @@ def wake_by(session: Session, service: Service, now: datetime, latest: datetime)
 
 def reports(session: Session, service_ids: Collection[UUID]) -> defaultdict[UUID, list[Report]]:
     """One from each live balancer, which is empty if that has said nothing of the service."""
-    live = select(Service.id, BalancerReport.report).join_from(Service, Balancer, Balancer.expires_at > func.now())
+    live = select(Service.id, BalancerReport.report).join_from(
+        Service, Balancer, Balancer.expires_at > func.now()
+    )
     theirs = (BalancerReport.service_id == Service.id) & (BalancerReport.balancer_id == Balancer.id)
     found = defaultdict(list)
     query = live.outerjoin(BalancerReport, theirs).where(Service.id.in_(service_ids))
