@@ -40,7 +40,7 @@ up: images
 down:
 	docker compose --file deploy/docker-compose.yml --profile monitoring down
 
-# Postgres, Redis and rclone for the tests: the machine's, or conda-forge's under .tools.
+# Postgres, Redis, nginx and the like for the tests: the machine's, or conda-forge's under .tools.
 engines: install
 	$(BIN)/python -m tests.beds.engines
 
@@ -106,12 +106,13 @@ api-surface: engines
 runtime-lock: install
 	$(BIN)/python -m skyfleet.bundle.lock > lock.json && mv lock.json src/skyfleet/bundle/
 
-# The SSH, Slurm and AWS tables need root.
+# The table for services needs wrk, and those for SSH, Slurm and AWS need root.
 bench: engines
 	$(BIN)/python -m benchmarks.standalone
 	$(BIN)/python -m benchmarks.placement
 	$(BIN)/python -m benchmarks.api
 	$(BIN)/python -m benchmarks.recovery
+	$(BIN)/python -m benchmarks.serving
 	[ "$$(id -u)" != 0 ] || $(LAB_BED) run $(BIN)/python -m benchmarks.machines
 	[ "$$(id -u)" != 0 ] || $(LAB_BED) run $(BIN)/python -m benchmarks.aws
 

@@ -3,9 +3,7 @@
 import os
 import re
 import subprocess
-from pathlib import Path
 
-# With PORT, or else the port that a replica is told.
 BACKEND = """daemon off; pid nginx.pid; error_log stderr; events { worker_connections 4096; }
 http { access_log off; keepalive_requests 10000000; server { listen PORT; location / { return 200 ok; } } }"""
 
@@ -22,12 +20,10 @@ def per_second(url: str, *flags: str) -> float:
     return float(re.findall(r"Requests/sec:\s+([\d.]+)", _wrk(url, "-c32", "-d4", *flags))[0])
 
 
-def start_nginx(program: Path | str, folder: Path, config: str) -> "subprocess.Popen[bytes]":
-    folder.mkdir()
-    kinds = ("client_body", "proxy", "fastcgi", "scgi", "uwsgi")
-    config = config.replace("http {", "http {" + "".join(f"{kind}_temp_path .;" for kind in kinds))
-    (folder / "nginx.conf").write_text("user root root;" * (os.geteuid() == 0) + config)
-    return subprocess.Popen([program, "-p", folder, "-e", "stderr", "-c", "nginx.conf"])
+def whole(config: str) -> str:
+    """With what nginx needs to run from any folder, as any user."""
+    scratch = "".join(f"{kind}_temp_path .;" for kind in ("client_body", "proxy", "fastcgi", "scgi", "uwsgi"))
+    return "user root root;" * (os.geteuid() == 0) + config.replace("http {", "http {" + scratch)
 
 
 def _wrk(url: str, *flags: str) -> str:

@@ -1,4 +1,8 @@
-"""The proxies that could carry a service's requests, before the same server. Each must be on the PATH."""
+"""The proxies that could carry a service's requests, before the same server. Each must be on the PATH.
+
+With SKYPILOT_PYTHON, also SkyPilot's balancer from there, for which the server plays the controller.
+That one listens on every address, so give this a network of its own.
+"""
 
 import contextlib
 import json
@@ -30,13 +34,19 @@ async def forward(request: Request, path: str) -> StreamingResponse:
     )
 
 
+def start_nginx(folder: Path, config: str) -> "subprocess.Popen[bytes]":
+    folder.mkdir()
+    (folder / "nginx.conf").write_text(load.whole(config))
+    return subprocess.Popen(["nginx", "-p", folder, "-e", "stderr", "-c", "nginx.conf"])
+
+
 def start(name: str, folder: Path, port: int, backend: str) -> "subprocess.Popen[bytes]":
     if name == "nginx":
         config = f"""daemon off; pid nginx.pid; worker_processes 2; error_log stderr; events {{}}
             http {{ access_log off; upstream u {{ server {backend}; keepalive 64; }}
             server {{ listen 127.0.0.1:{port};
             location / {{ proxy_pass http://u; proxy_buffering off; }} }} }}"""
-        return load.start_nginx("nginx", folder, config)
+        return start_nginx(folder, config)
     folder.mkdir()
     (folder / "haproxy.cfg").write_text(
         "defaults\n mode http\n timeout connect 1s\n timeout client 9s\n timeout server 9s\n"
@@ -52,11 +62,15 @@ def start(name: str, folder: Path, port: int, backend: str) -> "subprocess.Popen
         "Traefik": f"traefik --entrypoints.web.address=127.0.0.1:{port} "
         "--providers.file.filename=routes.yaml --global.checknewversion=false",
         "Caddy": f"caddy reverse-proxy --from http://127.0.0.1:{port} --to {backend}",
+        "SkyPilot's": f"{os.environ.get('SKYPILOT_PYTHON')} -m sky.serve.load_balancer "
+        f"--controller-addr http://{backend} --load-balancer-port {port}",
         "FastAPI and httpx": f"{sys.executable} -m uvicorn --port {port} --no-access-log "
         f"--app-dir {Path.cwd()} {__spec__.name}:baseline",
     }[name]
     environment = os.environ | {"BACKEND": f"http://{backend}", "HOME": str(folder)}
-    return subprocess.Popen(command.split(), cwd=folder, env=environment, stderr=subprocess.DEVNULL)
+    return subprocess.Popen(
+        command.split(), cwd=folder, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
 
 
 def answering(port: int) -> str:
@@ -68,12 +82,17 @@ def answering(port: int) -> str:
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         backend = f"127.0.0.1:{(port := free_port())}"
-        server = load.start_nginx("nginx", Path(scratch, "backend"), load.BACKEND.replace("PORT", backend))
+        replicas = json.dumps({"replica_info": {f"http://{backend}": {}}})
+        as_controller = (
+            f"{backend}; default_type application/json; location /controller {{ return 200 '{replicas}'; }}"
+        )
+        server = start_nginx(Path(scratch, "backend"), load.BACKEND.replace("PORT;", as_controller))
         stack.enter_context(server)
         stack.callback(server.terminate)
         floor = load.median_ms(answering(port))
         print("| Proxy | Adds at the median | Requests a second | PSS |\n| --- | --- | --- | --- |")
-        for name in ("nginx", "HAProxy", "Traefik", "Caddy", "FastAPI and httpx"):
+        peer = ["SkyPilot's"] * ("SKYPILOT_PYTHON" in os.environ)
+        for name in ("nginx", "HAProxy", "Traefik", "Caddy", "FastAPI and httpx", *peer):
             with start(name, Path(scratch, name), port := free_port(), backend) as proxy:
                 try:
                     added, rate = load.median_ms(url := answering(port)) - floor, load.per_second(url)

@@ -231,6 +231,7 @@ def main() -> None:
     keeper.start()
     os.close(started_in)
     keeper.watch()
+    os._exit(0)  # tidying the interpreter would cost a short job a tenth of its time
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import ssl
 import subprocess
 import time
 from collections import Counter
+from pathlib import Path
 
 import httpx
 import pytest
@@ -133,8 +134,14 @@ def test_tls_and_tokens_and_a_replica_never_sees_the_apis_credentials(fleet, ser
 
 
 def test_one_services_fault_is_its_own(fleet, services, tmp_path):
-    services.up("weak", replicas=0, service={"tls": certificate(tmp_path, "weak", "rsa:512")})
-    services.until("weak", lambda service: "refuses its certificate" in (service.reason or ""))
+    weak, sound = certificate(tmp_path, "weak", "rsa:512"), certificate(tmp_path, "sound")
+    assert "2048 bits" in fleet.cli("serve", "up", "-y", services.file(service={"tls": weak}), expect=1).err
+    url = services.up("chained", replicas=1, service={"tls": sound})
+    with Path(sound["certfile"]).open("a") as chain:
+        chain.write(Path(weak["certfile"]).read_text())
+    services.update("chained", replicas=1, service={"tls": sound})
+    services.until("chained", lambda service: "refuses its certificate" in (service.reason or ""))
+    assert call(url).text == "v1 1"
     port = int(services.up("blocked", replicas=0).rpartition(":")[2])
     fleet.kill("balancer")
     eventually(lambda: socket.socket().connect_ex(("127.0.0.1", port)))

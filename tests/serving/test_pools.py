@@ -5,6 +5,7 @@ import re
 import pytest
 import yaml
 
+from skyfleet_jobs_controller.dispatching import FRONT
 from tests.beds import processes
 from tests.beds.managed import Jobs
 from tests.beds.waiting import eventually
@@ -156,3 +157,14 @@ def test_a_setup_that_fails_is_named_and_waiting_jobs_can_be_cancelled(fleet, se
     assert "setup exited with 7" in failed.reason
     assert f"job {job_id}" in fleet.cli("jobs", "cancel", "-y", "--pool", "warm").out
     jobs.until(job_id, "CANCELLED")
+
+
+def test_jobs_that_fit_no_worker_any_more_hold_up_none_behind_them(services, jobs, apply):
+    apply({"workers": 0}, resources={"cpus": 2})
+    large = submit(jobs, "true", {"num_jobs": FRONT + 1}, resources={"cpus": 2})
+    small = submit(jobs, "true")
+
+    apply({"workers": 1})
+
+    jobs.until(small, "SUCCEEDED")
+    assert jobs.get(large).status == "PENDING"

@@ -198,6 +198,7 @@ def test_the_sdk_and_what_is_refused(fleet, services, monkeypatch, tmp_path):
         ({"resources": {"ports": [1, 2]}}, "needs one port"),
         ({"resources": {"cpus": 10_000}}, "Nothing fits"),
         ({"replicas": 10_000}, "1000"),
+        ({"resources": {"job_recovery": "FAILOVER"}}, "is for managed jobs"),
         ({"run": None}, "nothing would serve"),
     ]:
         assert message in fleet.cli("serve", "update", "-y", "web", services.file(**change), expect=1).err

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from skyfleet.lifecycle.serving import ServiceState
 from skyfleet.placement.failover import spread
 from skyfleet.schemas.offers import Offer
+from skyfleet.schemas.requests import ExecRequest
 from skyfleet.schemas.serving import UpdateMode
 from skyfleet.task.model import TaskSpec
 from skyfleet.task.service import Pool, ReadinessProbe, ReplicaPolicy
@@ -211,6 +212,49 @@ def test_jobs_share_workers_in_order_and_a_large_one_is_not_overtaken(asked, sea
     ]
     packed = {
         seat.position: seat.worker.number
-        for seat in pack([TaskSpec(resources=each) for each in asked], workers)
+        for seat in pack([ExecRequest(task=TaskSpec(resources=each)) for each in asked], workers)
     }
     assert packed == {position: worker for position, worker in enumerate(seats) if worker}
+
+
+def test_jobs_with_different_workdirs_never_run_side_by_side():
+    queue = [ExecRequest(task=TaskSpec(resources={"cpus": 1}), workdir=[digit * 64]) for digit in "1213"]
+    assert [seat.worker.number for seat in pack(queue, [Worker(n, 1, MACHINE, 1) for n in (1, 2)])] == [
+        1,
+        2,
+        1,
+    ]
+
+
+def test_a_blue_green_rollback_holds_back_none_that_serves():
+    world = World(min_replicas=3)
+    world.settle()
+    world.change(version=2)
+    world.settle(fate=lambda each: READY if each.number == 4 else None)
+    good = [each for each in world.serving() if each.version == 1]
+    for each in good:
+        each.version, world.state.stable_version = 3, None
+
+    world.change(version=3, mode=UpdateMode.BLUE_GREEN)
+    world.settle(fate=lambda _: None)
+
+    assert [each.version for each in world.serving()] == [3, 3, 2]
+
+
+def test_after_an_update_at_zero_the_old_version_serves_if_the_new_one_fails():
+    world = World(min_replicas=0, max_replicas=1, target_qps_per_replica=1)
+    world.settle(is_holding=True)
+    world.settle(seconds=1000)
+    world.change(version=2)
+    world.settle()
+    assert world.replicas == []
+
+    world.settle(is_holding=True, fate=lambda each: CRASHED if each.version == 2 else READY)
+
+    assert [each.version for each in world.serving()] == [1]
+
+
+@pytest.mark.parametrize("rate", [{}, {"L4": 1e307}])
+def test_a_target_that_could_not_be_weighed_is_refused(rate):
+    with pytest.raises(ValueError, match="target_qps_per_replica"):
+        ReplicaPolicy(min_replicas=1, max_replicas=1, target_qps_per_replica=rate)

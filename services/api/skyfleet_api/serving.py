@@ -47,6 +47,7 @@ def run(runtime: Runtime, app: FastAPI) -> None:
         forwarded_allow_ips=settings.trusted_proxies,
         log_config=None,
         access_log=False,
+        http="h11",  # the other parser has no limit on a request's head
         ws="websockets-sansio",
         ws_max_size=MAX_TUNNEL_MESSAGE_BYTES,
         ws_per_message_deflate=False,

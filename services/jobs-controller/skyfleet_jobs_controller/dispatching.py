@@ -1,16 +1,19 @@
 """Gives a pool's jobs to its workers, under the pool's lock, so that none goes to one that is leaving."""
 
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
+from typing import Any, NamedTuple
 from uuid import UUID
 
-from sqlalchemy import Uuid, bindparam, select
-from sqlalchemy.orm import Session, lazyload
+from sqlalchemy import ARRAY, Row, Uuid, all_, bindparam, select
+from sqlalchemy.orm import Session
 
 from skyfleet.lifecycle.managed import Phase
+from skyfleet.lifecycle.shares import share_of
 from skyfleet.platform.runtime import Runtime
 from skyfleet.schemas.clusters import ClusterStatus
-from skyfleet.schemas.requests import RequestKind
+from skyfleet.schemas.requests import JobTask, RequestKind
 from skyfleet.store import commands, managed, services, wakes
 from skyfleet.store.database import now
 from skyfleet.store.tables import Cluster, ManagedAttempt, ManagedJob, Service, ServiceReplica, Submission
@@ -20,28 +23,31 @@ from skyfleet_jobs_controller.advancing import Step
 from skyfleet_jobs_controller.decisions.packing import Seat, Worker, pack
 from skyfleet_jobs_controller.submissions import plan_of
 
-FRONT = 64
-SCALING_DELAY = timedelta(seconds=0.5)
+FRONT = 32
+SOON = timedelta(seconds=0.5)
 
 _pool = bindparam("pool", type_=Uuid)
 _WORKERS = (
-    select(ServiceReplica.state, Cluster.id, Cluster.name, Cluster.offer, Cluster.num_nodes)
+    select(ServiceReplica.state, Cluster.id, Cluster.name, Cluster.status, Cluster.offer, Cluster.num_nodes)
     .join(Cluster, Cluster.id == ServiceReplica.cluster_id)
     .where(ServiceReplica.service_id == _pool, ServiceReplica.ended_at.is_(None))
-    .where(Cluster.status == ClusterStatus.UP)
-)
-_front = (
-    select(ManagedAttempt.job_id, ManagedAttempt.task, ManagedAttempt.priority, ManagedAttempt.job_number)
-    .where(services.is_waiting_in(_pool))
-    .order_by(ManagedAttempt.priority.desc(), ManagedAttempt.job_number)
-    .limit(FRONT)
-    .subquery()
 )
 _FRONT = (
-    select(_front.c.job_id, _front.c.task, ManagedJob.submission_id)
-    .join(ManagedJob, ManagedJob.id == _front.c.job_id)
-    .order_by(_front.c.priority.desc(), _front.c.job_number, _front.c.task)
+    select(ManagedAttempt.job_id, ManagedAttempt.task, ManagedJob.submission_id)
+    .join(ManagedJob, ManagedJob.id == ManagedAttempt.job_id)
+    .where(
+        services.is_waiting_in(_pool),
+        ManagedJob.submission_id != all_(bindparam("passed", type_=ARRAY(Uuid))),
+    )
+    .order_by(ManagedAttempt.priority.desc(), ManagedAttempt.job_number)
+    .limit(FRONT)
 )
+
+
+class _Waiting(NamedTuple):
+    job_id: UUID
+    position: int
+    task: JobTask
 
 
 def dispatch(runtime: Runtime, pool_id: UUID) -> None:
@@ -52,53 +58,74 @@ def dispatch(runtime: Runtime, pool_id: UUID) -> None:
         moment = now(session)
         if pool.is_ending:
             _cancel_its_jobs(session, pool)
-        elif _seat_the_front(runtime, session, pool, moment) == FRONT:
-            wakes.add(session, pool.tenancy, wakes.DISPATCH, pool_id)
+        else:
+            _seat_the_front(runtime, session, pool, moment)
         if pool.heeds_load:
-            services.wake_by(session, pool, moment, moment + SCALING_DELAY)
+            services.wake_by(session, pool, moment, moment + SOON)
 
 
-def _seat_the_front(runtime: Runtime, session: Session, pool: Service, at: datetime) -> int:
-    connection, ours = session.connection(), {"pool": pool.id}
-    if not (front := connection.execute(_FRONT, ours).all()):
-        return 0
-    rows = {row.state.number: row for row in connection.execute(_WORKERS, ours) if row.state.in_rotation}
-    running = services.jobs_by_worker(session, pool.id)
-    workers = [
-        Worker(
-            number,
-            row.state.version,
-            row.offer,
-            row.num_nodes,
-            tuple(s.share for _, s in running[number] if s.share),
-        )
-        for number, row in rows.items()
+def _seat_the_front(runtime: Runtime, session: Session, pool: Service, at: datetime) -> None:
+    in_rotation = [
+        row for row in session.connection().execute(_WORKERS, {"pool": pool.id}) if row.state.in_rotation
     ]
-    queue = [plan_of(runtime, session, each.submission_id).request.tasks[each.task].task for each in front]
+    rows = {row.state.number: row for row in in_rotation if row.status is ClusterStatus.UP}
+    if len(rows) < len(in_rotation):  # it may be back before the serve controller has seen it go
+        wakes.add(session, pool.tenancy, wakes.DISPATCH, pool.id, at + SOON)
+    if not rows:
+        return
+    running = services.jobs_by_worker(session, pool.id)
+    held = {number: tuple(each.share for _, each in running[number] if each.share) for number in rows}
+    workers = [Worker(n, row.state.version, row.offer, row.num_nodes, held[n]) for n, row in rows.items()]
+    queue = _front_for(runtime, session, pool, workers)
     by_job: defaultdict[UUID, dict[int, Seat]] = defaultdict(dict)
-    for seat in (seats := list(pack(queue, workers))):
-        by_job[front[seat.position].job_id][front[seat.position].task] = seat
-    chosen = managed.locked(select(ManagedJob).where(ManagedJob.id.in_(by_job)).options(lazyload("*")))
-    for job in session.scalars(chosen).all() if by_job else ():
-        attempts, seen = sightings.read(session, job.id)
-        seated = [
-            task for task in by_job[job.id] if task in attempts and attempts[task].phase is Phase.QUEUED
-        ]
-        for task in seated:
-            attempt, seat = attempts[task], by_job[job.id][task]
-            attempt.cluster_id, attempt.cluster_name = (
-                rows[seat.worker.number].id,
-                rows[seat.worker.number].name,
-            )
-            attempt.state = attempt.state.model_copy(
-                update={"worker": seat.worker.number, "share": seat.share}
-            )
-            seen[task] = sightings.on_a_worker(seat.worker.offer)
-        if Step(runtime, session, job, plan_of(runtime, session, job.submission_id), at).take(
-            attempts, seen, seated
-        ):
-            wakes.admission(session, job.tenancy)
-    return len(seats)
+    for seat in (seats := list(pack([each.task for each in queue], workers))):
+        by_job[queue[seat.position].job_id][queue[seat.position].position] = seat
+    for job in session.scalars(managed.LOCK_SEVERAL, {"ids": list(by_job)}).all() if by_job else ():
+        _seat(runtime, session, job, by_job[job.id], rows, at)
+    if len(seats) == FRONT:
+        wakes.add(session, pool.tenancy, wakes.DISPATCH, pool.id)
+
+
+def _front_for(
+    runtime: Runtime, session: Session, pool: Service, workers: Sequence[Worker]
+) -> list[_Waiting]:
+    """Past any that none of these workers could take, however many those are."""
+    passed: set[UUID] = set()
+    while True:
+        rows = session.connection().execute(_FRONT, {"pool": pool.id, "passed": list(passed)}).all()
+        tasks = {
+            key: plan_of(runtime, session, key[0]).request.tasks[key[1]]
+            for key in {(r.submission_id, r.task) for r in rows}
+        }
+        unfit = {
+            key[0]
+            for key, task in tasks.items()
+            if not any(share_of(task, w.offer, w.num_nodes) for w in workers)
+        }
+        if not unfit or len(rows) < FRONT:
+            return [_Waiting(row.job_id, row.task, tasks[row.submission_id, row.task]) for row in rows]
+        passed |= unfit
+
+
+def _seat(
+    runtime: Runtime,
+    session: Session,
+    job: ManagedJob,
+    seats: Mapping[int, Seat],
+    clusters: Mapping[int, Row[*tuple[Any, ...]]],
+    at: datetime,
+) -> None:
+    attempts, seen = sightings.read(session, job.id)
+    seated = [task for task in seats if task in attempts and attempts[task].phase is Phase.QUEUED]
+    for task in seated:
+        attempt, worker = attempts[task], seats[task].worker
+        attempt.cluster_id, attempt.cluster_name = clusters[worker.number].id, clusters[worker.number].name
+        attempt.state = attempt.state.model_copy(update={"worker": worker.number, "share": seats[task].share})
+        seen[task] = sightings.on_a_worker(worker.offer)
+    if Step(runtime, session, job, plan_of(runtime, session, job.submission_id), at).take(
+        attempts, seen, seated
+    ):
+        wakes.admission(session, job.tenancy)
 
 
 def _cancel_its_jobs(session: Session, pool: Service) -> None:

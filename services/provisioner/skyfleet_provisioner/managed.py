@@ -72,7 +72,7 @@ def _vet_for_pool(work: Work, request: JobsLaunchRequest, name: str) -> None:
         version = services.version(transaction.session, pool, pool.version)
         nodes = WholeTask.model_validate(version.body).task.num_nodes
         for each in request.tasks:
-            if not any(share_of(each.task, offer, nodes) for offer in version.offers):
+            if not any(share_of(each, offer, nodes) for offer in version.offers):
                 has = " or ".join(offer.describe(nodes) for offer in version.offers)
                 raise ResourcesMismatchError(
                     f"The task asks for more than a worker of pool {name} has: {has}."

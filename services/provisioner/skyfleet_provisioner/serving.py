@@ -2,6 +2,7 @@
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from skyfleet.errors import ConflictError, ForbiddenError, InvalidError
@@ -20,6 +21,8 @@ from skyfleet.store.wakes import SERVE_CONTROLLER
 from skyfleet.task.service import Certificate
 from skyfleet_proto.conventions import PORT_VARIABLE
 from skyfleet_provisioner import binding, managed, pinning
+
+LEAST_RSA_BITS = 2048
 
 _ENDINGS = (RequestKind.SERVE_DOWN, RequestKind.WORKERS_DOWN)
 
@@ -104,5 +107,7 @@ def _require_a_pair(tls: Certificate) -> None:
         key = load_pem_private_key(tls.key.encode(), None)
     except (ValueError, TypeError, UnsupportedAlgorithm):
         raise InvalidError("service.tls: certfile and keyfile must be PEM, with no passphrase.") from None
+    if isinstance(key, RSAPrivateKey) and key.key_size < LEAST_RSA_BITS:
+        raise InvalidError(f"service.tls: an RSA key needs at least {LEAST_RSA_BITS} bits.")
     if certificate.public_key() != key.public_key():
         raise InvalidError("service.tls: keyfile is not the key of the first certificate in certfile.")

@@ -36,7 +36,7 @@ def advance(runtime: Runtime, service_id: UUID) -> None:
         has_changed = decision.replicas != states or decision.status is not service.status
         _record(session, service, decision, rows)
         for replica in decision.launch:
-            filing.launch(runtime, session, service, versions[replica.version], replica)
+            filing.launch(session, service, versions[replica.version], replica)
         for replica in decision.terminate:
             filing.down(session, rows[replica.number])
         if decision.status is ServiceStatus.TERMINATED:
@@ -45,7 +45,7 @@ def advance(runtime: Runtime, service_id: UUID) -> None:
             session.execute(ours.values(sealed_service=None, sealed_secrets=None))
         elif decision.look_again_at:
             services.wake_by(session, service, moment, decision.look_again_at)
-        if load.queue_length:
+        if has_changed and load.queue_length:
             wakes.add(session, service.tenancy, wakes.DISPATCH, service.id)
         if has_changed and not service.is_pool:
             signals(session).topics.add(services.ROUTES_TOPIC)

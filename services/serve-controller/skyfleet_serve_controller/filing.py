@@ -6,17 +6,14 @@ from typing import Any
 from sqlalchemy.orm import Session
 
 from skyfleet.lifecycle.serving import ReplicaState
-from skyfleet.platform.runtime import Runtime
 from skyfleet.schemas.requests import RequestKind
-from skyfleet.store import commands
+from skyfleet.store import commands, services
 from skyfleet.store.tables import Service, ServiceReplica
 from skyfleet.task.units import each_port, parse_ports
 from skyfleet_serve_controller.versions import Version
 
 
-def launch(
-    runtime: Runtime, session: Session, service: Service, version: Version, replica: ReplicaState
-) -> None:
+def launch(session: Session, service: Service, version: Version, replica: ReplicaState) -> None:
     """Under a new name each time, so that it can never meet a cluster that someone has made."""
     name = f"{service.name[:30].rstrip('._-')}-{replica.number}-{secrets.token_hex(4)}"
     notes: dict[str, Any] = {"port": version.port}
@@ -30,7 +27,7 @@ def launch(
         _body(service, version, replica),
         service_id=service.id,
         notes=notes,
-        sealed_secrets=runtime.sealer.seal(version.secrets) if version.secrets else None,
+        sealed_secrets=services.version(session, service, replica.version).sealed_secrets,
     )
     columns = {"number": replica.number, "state": replica, "cluster_name": name, "command_id": command_id}
     session.add(ServiceReplica(**version.tenancy, service_id=service.id, **columns))

@@ -1,5 +1,6 @@
 """Turns a vetted `up`, `update`, `rollback` or `apply` into a new version."""
 
+import functools
 import re
 import uuid
 from typing import Any
@@ -27,7 +28,7 @@ from skyfleet.store import services
 from skyfleet.store.database import signals, take_turn
 from skyfleet.store.tables import Service, ServiceReplica, ServiceVersion
 from skyfleet_serve_controller.listening import why_taken
-from skyfleet_serve_controller.versions import Version, version_of
+from skyfleet_serve_controller.versions import Version
 
 QUIET_CHECKS, LISTENING_CHECKS = 20, 80
 
@@ -82,7 +83,7 @@ def _accept(work: Work, transaction: Transaction) -> Result:
     services.say(
         session, service, f"Version {row.number} was made by {command.owner.name}, with {command.kind}."
     )
-    if kept := _adopt_replicas(runtime, session, service, Version.of(runtime, row)):
+    if kept := _adopt_replicas(runtime, session, service, row):
         noun = "worker" if service.is_pool else "replica"
         transaction.say(f"Keeping {kept} {noun}{'s' * (kept > 1)}, whose task is the same.")
     services.wake(session, service)
@@ -154,15 +155,21 @@ def _as_before(work: Work, transaction: Transaction, service: Service) -> dict[s
     return {column: getattr(earlier, column) for column in _COPIED}
 
 
-def _adopt_replicas(runtime: Runtime, session: Session, service: Service, new: Version) -> int:
+def _adopt_replicas(runtime: Runtime, session: Session, service: Service, new: ServiceVersion) -> int:
     """Those that the new version would only make again become its own."""
-    adopted = 0
-    for row in session.scalars(select(ServiceReplica).filter_by(service_id=service.id, ended_at=None)):
-        if not row.state.left_at and new.has_the_replicas_of(
-            version_of(runtime, session, service.id, row.state.version)
-        ):
-            row.state, adopted = row.state.model_copy(update={"version": service.version}), adopted + 1
-    stable = service.state.stable_version
-    if stable and new.has_the_replicas_of(version_of(runtime, session, service.id, stable)):
+
+    @functools.cache
+    def is_the_same(number: int) -> bool:
+        earlier = services.version(session, service, number)
+        ours, theirs = (
+            each.sealed_secrets and runtime.sealer.open(each.sealed_secrets) for each in (new, earlier)
+        )
+        return ours == theirs and Version.of(runtime, new).has_the_replicas_of(Version.of(runtime, earlier))
+
+    live = session.scalars(select(ServiceReplica).filter_by(service_id=service.id, ended_at=None)).all()
+    adopted = [row for row in live if not row.state.left_at and is_the_same(row.state.version)]
+    for row in adopted:
+        row.state = row.state.model_copy(update={"version": new.number})
+    if service.state.stable_version and is_the_same(service.state.stable_version):
         service.state = service.state.model_copy(update={"stable_version": None})
-    return adopted
+    return len(adopted)

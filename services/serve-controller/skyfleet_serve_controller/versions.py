@@ -1,7 +1,7 @@
-"""A version as the controller needs it. It never changes, so it is read once."""
+"""A version as the controller and the balancer need it. It never changes, so it is read once."""
 
 import functools
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from uuid import UUID
 
 from sqlalchemy import select
@@ -20,14 +20,12 @@ class Version:
     tenancy: dict[str, UUID]
     mode: UpdateMode
     replica: WholeTask
-    secrets: dict[str, str] | None = field(repr=False)
     spec: ServiceSpec | Pool
 
     @classmethod
     def of(cls, runtime: Runtime, row: ServiceVersion) -> "Version":
-        secrets = runtime.sealer.open(row.sealed_secrets) if row.sealed_secrets else None
         spec = serving.opened(runtime, row.sealed_service) or row.pool or Pool()
-        return cls(row.tenancy, row.mode, WholeTask.model_validate(row.body), secrets, spec)
+        return cls(row.tenancy, row.mode, WholeTask.model_validate(row.body), spec)
 
     @property
     def port(self) -> int | None:
@@ -39,10 +37,8 @@ class Version:
         return self.spec.readiness_probe if isinstance(self.spec, ServiceSpec) else None
 
     def has_the_replicas_of(self, other: "Version") -> bool:
-        """They differ at most in how many there are, and in how requests reach them."""
-        return all(
-            getattr(self, part) == getattr(other, part) for part in ("replica", "secrets", "port", "probe")
-        )
+        """Secrets aside, they differ at most in how many there are, and in how requests reach them."""
+        return all(getattr(self, part) == getattr(other, part) for part in ("replica", "port", "probe"))
 
 
 def version_of(runtime: Runtime, session: Session, service_id: UUID, number: int) -> Version:

@@ -3,7 +3,7 @@
 from typing import TypeVarTuple
 from uuid import UUID
 
-from sqlalchemy import ColumnElement, Select, bindparam, literal_column, select
+from sqlalchemy import ARRAY, ColumnElement, Select, Uuid, any_, bindparam, literal_column, select
 from sqlalchemy.orm import Session, lazyload
 
 from skyfleet.errors import NotFoundError
@@ -28,6 +28,11 @@ def locked(jobs: Select[*Selected], *, skip_locked: bool = False) -> Select[*Sel
 
 
 LOCK = locked(select(ManagedJob).filter_by(id=bindparam("id")).options(lazyload("*")))
+LOCK_SEVERAL = locked(
+    select(ManagedJob)
+    .where(ManagedJob.id == any_(bindparam("ids", type_=ARRAY(Uuid))))
+    .options(lazyload("*"))
+)
 
 
 def topic(job_id: UUID) -> str:

@@ -51,6 +51,11 @@ def check_launchable(
 def _unfit_for(section: str | None, task: Task) -> Iterator[Notice]:
     if section == "pool" and task.service:
         yield ("service",), "is for 'skyfleet serve up', and a pool needs a pool section"
+    if section and task.resources.candidates[0].job_recovery:
+        yield (
+            ("resources", "job_recovery"),
+            f"is for managed jobs; a {section} replaces what it loses by itself",
+        )
     if section != "service":
         return
     if not task.service:

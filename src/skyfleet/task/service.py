@@ -16,6 +16,7 @@ MAX_PEM_BYTES = 64 * 1024
 
 Seconds = Annotated[float, Field(ge=0, le=MAX_SECONDS)]
 Interval = Annotated[Positive, Field(le=MAX_SECONDS)]
+Rate = Annotated[Positive, Field(le=1e9)]
 Size = Annotated[Whole, Field(ge=0, le=MAX_REPLICAS)]
 
 
@@ -44,7 +45,7 @@ class ScalingDelays(Model):
 class ReplicaPolicy(ScalingDelays):
     min_replicas: Size
     max_replicas: Size | None = None
-    target_qps_per_replica: Positive | dict[str, Positive] | None = None
+    target_qps_per_replica: Rate | Annotated[dict[str, Rate], Field(min_length=1)] | None = None
     num_overprovision: Size = 0
     base_ondemand_fallback_replicas: Size = 0
     dynamic_ondemand_fallback: bool = False

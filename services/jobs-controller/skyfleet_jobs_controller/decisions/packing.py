@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from skyfleet.lifecycle.shares import Share, fit_together, share_of
 from skyfleet.schemas.offers import Offer
-from skyfleet.task.model import TaskSpec
+from skyfleet.schemas.requests import ExecRequest
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Seat:
     share: Share
 
 
-def pack(queue: Sequence[TaskSpec], workers: Sequence[Worker]) -> Iterator[Seat]:
+def pack(queue: Sequence[ExecRequest], workers: Sequence[Worker]) -> Iterator[Seat]:
     """In order. A task that must wait keeps later ones off the workers that it could use, not to starve.
 
     Each goes to the newest and then the busiest worker with room, which leaves others idle to be removed.

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import ipaddress
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 from uuid import UUID
@@ -16,6 +16,7 @@ from skyfleet.errors import ConflictError, SkyfleetError
 from skyfleet.nodes.channels import dial_async
 from skyfleet.nodes.line_owners import LineOwners
 from skyfleet.platform.trust import Trust
+from skyfleet.platform.wakeups import Subscription
 from skyfleet_proto.conventions import address
 from skyfleet_serve_controller.balancer.records import Target
 from skyfleet_serve_controller.balancer.tunnels import Entrance
@@ -23,6 +24,8 @@ from skyfleet_serve_controller.balancer.tunnels import Entrance
 DIAL_SECONDS = 1
 # While it does not pass, the pause between probes grows from the first of these to the second.
 UNREADY_SECONDS = (0.05, 1)
+SHORTEST_INTERVAL_SECONDS = 0.1
+FLAPPING_SECONDS = 60
 DIRECT_RETRY_SECONDS = 30
 
 log = structlog.get_logger()
@@ -43,7 +46,7 @@ class Backend:
         # Empty if its probe passes, or else why not. None if it could not be asked.
         self.answer: str | None = None
         self.is_direct = False
-        self._around, self._doubted = around, asyncio.Event()
+        self._around, self._doubted = around, Subscription()
         self._refusal: SkyfleetError | None = None
         self._is_near, self._near_asked_at = False, -float("inf")
         stem = around.folder / target.cluster_id.hex[:16]
@@ -90,29 +93,43 @@ class Backend:
     def _doubt(self, _error: SkyfleetError | None = None) -> None:
         if self.answer == "":
             self.answer = None
-            self._doubted.set()
+            self._doubted.woken.set()
             self._around.on_change()
 
     def _note_refusal(self, error: SkyfleetError) -> None:
         self._refusal = error
 
     async def _watch(self) -> None:
-        pause, longest = UNREADY_SECONDS
+        falls, fell_at = 0, -float("inf")
         while not self.target.is_leaving:
-            self._doubted.clear()
-            before = (self.answer, self.is_direct)
-            try:
-                self.answer = await (self._probe(self.is_direct) if self.answer == "" else self._find_a_way())
-            except Exception:
-                log.exception("probe_crashed")
-                self.answer = None
-            if (self.answer, self.is_direct) != before:
-                self._around.on_change()
-            interval = self.target.probe.endpoint_probe_interval_seconds
-            pause = UNREADY_SECONDS[0] if self.answer == "" else min(pause * 1.2, longest)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(interval if self.answer == "" else min(pause, interval)):
-                    await self._doubted.wait()
+            pause, longest = UNREADY_SECONDS
+            while not (await self._passes(self._find_a_way()) or self.target.is_leaving):
+                await asyncio.sleep(pause := min(pause * 1.2, longest, self._interval))
+            while self.answer == "" and not self.target.is_leaving:
+                await self._doubted.wait(self._interval)
+                if self.answer == "":
+                    await self._passes(self._probe(self.is_direct))
+            # Each change is a reload for every service, so one that comes and goes is let back ever later.
+            falls, fell_at = (
+                falls + 1 if time.monotonic() - fell_at < FLAPPING_SECONDS else 0,
+                time.monotonic(),
+            )
+            await asyncio.sleep(min(SHORTEST_INTERVAL_SECONDS * (1 << min(falls, 16)), FLAPPING_SECONDS / 2))
+
+    @property
+    def _interval(self) -> float:
+        return max(self.target.probe.endpoint_probe_interval_seconds, SHORTEST_INTERVAL_SECONDS)
+
+    async def _passes(self, probe: Awaitable[str | None]) -> bool:
+        before = (self.answer, self.is_direct)
+        try:
+            self.answer = await probe
+        except Exception:
+            log.exception("probe_crashed")
+            self.answer = None
+        if (self.answer, self.is_direct) != before:
+            self._around.on_change()
+        return self.answer == ""
 
     async def _find_a_way(self) -> str | None:
         """Straight to it if that works, which it does not for a server that listens on its loopback."""

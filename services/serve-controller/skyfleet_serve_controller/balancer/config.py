@@ -44,6 +44,8 @@ def render(settings: Settings, folder: Path, hosts: Sequence[Host], generation: 
     return f"""
 daemon off; {_AS_WHOEVER} pid nginx.pid; error_log stderr alert;
 worker_processes {settings.serve_workers};
+# Or else each reload could leave processes behind for ever, for one WebSocket.
+worker_shutdown_timeout 6h;
 events {{ worker_connections 16384; }}
 http {{
     {_SCRATCH}

@@ -1,14 +1,19 @@
 """What a balancer reads from and writes to Postgres."""
 
 import uuid
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Any
 from uuid import UUID
 
-from sqlalchemy import delete, func, select, update
+import structlog
+from sqlalchemy import Row, delete, func, select, update
 from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.orm import Session
 
+from skyfleet.errors import SkyfleetError
 from skyfleet.lifecycle.serving import Report
 from skyfleet.platform.runtime import Runtime
 from skyfleet.platform.trust import Trust
@@ -28,6 +33,10 @@ from skyfleet_serve_controller.decisions.scaling import capacity_of
 from skyfleet_serve_controller.versions import version_of
 
 FORGOTTEN_AFTER = timedelta(minutes=10)
+
+AnyRow = Row[*tuple[Any, ...]]
+
+log = structlog.get_logger()
 
 _SERVICES = (
     select(Service.id, Service.label, Service.port, Service.version, Service.status)
@@ -77,48 +86,48 @@ class Site:
 class Records:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, self._id = runtime, uuid.uuid4()
+        self._read: dict[UUID, Site] = {}
         self._written: dict[UUID, Report] = {}
 
     def sites(self) -> dict[UUID, Site]:
-        runtime = self._runtime
-        if not (rows := runtime.read(_SERVICES)):
-            return {}
-        with runtime.transaction() as session:
-            specs = {row.id: version_of(runtime, session, row.id, row.version).spec for row in rows}
-            targets: dict[UUID, list[Target]] = {row.id: [] for row in rows}
-            for row in session.execute(_REPLICAS).all():
-                spec, state = specs.get(row.service_id), row.state
-                if not (isinstance(spec, ServiceSpec) and state.started_at) or state.is_down:
-                    continue
-                head, by_gpu = clusters.head_of(row.nodes), spec.policy.target_qps_per_replica
-                targets[row.service_id].append(
-                    Target(
-                        number=state.number,
-                        cluster_id=row.id,
-                        ip=head.ip if head else "",
-                        agent_port=head.agent_port if head else 0,
-                        port=row.port,
-                        line_address=row.address,
-                        probe=version_of(runtime, session, row.service_id, state.version).probe
-                        or spec.readiness_probe,
-                        capacity=capacity_of(row.offer, by_gpu) if isinstance(by_gpu, dict) else 1,
-                        may_serve=state.may_serve and head is not None,
-                        is_leaving=state.left_at is not None,
-                    )
-                )
-        return {
-            row.id: Site(
-                row.id,
-                row.label,
-                row.port,
-                row.workspace,
-                spec,
-                row.status is ServiceStatus.FAILED,
-                targets[row.id],
+        """One that cannot be read, as a later release's may be, stays as it was."""
+        rows, by_service, found = self._runtime.read(_SERVICES), defaultdict(list), {}
+        for replica in self._runtime.read(_REPLICAS) if rows else ():
+            if replica.state.started_at and not replica.state.is_down:
+                by_service[replica.service_id].append(replica)
+        with self._runtime.transaction() as session:
+            for row in rows:
+                try:
+                    found[row.id] = self._site(session, row, by_service[row.id])
+                except (ValueError, SkyfleetError) as error:
+                    log.warning("service_not_read", service_id=str(row.id), error=str(error))
+                    found |= {row.id: self._read[row.id]} if row.id in self._read else {}
+        self._read = found
+        return found
+
+    def _site(self, session: Session, service: AnyRow, replicas: Sequence[AnyRow]) -> Site:
+        def spec_of(version: int) -> ServiceSpec:
+            return ServiceSpec.model_validate(version_of(self._runtime, session, service.id, version).spec)
+
+        spec, targets = spec_of(service.version), []
+        by_gpu = spec.policy.target_qps_per_replica
+        for row in replicas:
+            head = clusters.head_of(row.nodes)
+            target = Target(
+                number=row.state.number,
+                cluster_id=row.id,
+                ip=head.ip if head else "",
+                agent_port=head.agent_port if head else 0,
+                port=row.port,
+                line_address=row.address,
+                probe=spec_of(row.state.version).readiness_probe,
+                capacity=capacity_of(row.offer, by_gpu) if isinstance(by_gpu, dict) else 1,
+                may_serve=row.state.may_serve and head is not None,
+                is_leaving=row.state.left_at is not None,
             )
-            for row in rows
-            if isinstance(spec := specs[row.id], ServiceSpec)
-        }
+            targets.append(target)
+        has_failed = service.status is ServiceStatus.FAILED
+        return Site(service.id, service.label, service.port, service.workspace, spec, has_failed, targets)
 
     def trust_of(self, cluster_id: UUID) -> Trust:
         [(sealed,)] = self._runtime.read(select(Cluster.sealed_trust).filter_by(id=cluster_id))

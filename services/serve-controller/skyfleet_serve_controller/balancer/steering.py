@@ -49,7 +49,9 @@ class Steering:
         trust_of = self.records.trust_of if self._settings.serve_directly else None
         self._around = Surroundings(folder, LineOwners(runtime), trust_of, self._note_change)
         self._traffic = Traffic(folder / config.ACCESS_LOG, self._settings.serve_window_seconds)
-        self._loaded: list[Host] | None = None
+        # What nginx was last given, and whether it has said that it took that.
+        self._offered: list[Host] = []
+        self._is_loaded = False
         self._generation = 0
         self._problems: dict[UUID, str] = {}
         self._certificate_faults: dict[Path, str | None] = {}
@@ -119,13 +121,19 @@ class Steering:
                 await self._steer()
 
     async def _steer(self) -> None:
-        hosts, problems = [], {}
+        hosts, problems, earlier = [], {}, {host.site.id: host for host in self._offered}
         for site in list(self._sites.values()):
             host = Host(
                 dataclasses.replace(site, targets=(), has_failed=False), {}, self._certificate_of(site)
             )
             if problem := await self._problem_with(host):
                 problems[site.id] = problem
+                # It is served on, with the certificate that it had.
+                hosts += (
+                    [dataclasses.replace(host, certificate=earlier[site.id].certificate)]
+                    if site.id in earlier
+                    else []
+                )
             else:
                 hosts.append(host)
         # Nothing waits from here until the load, so all of this is of one moment.
@@ -144,14 +152,15 @@ class Steering:
         ]
         rotations = {key: _describe(backends) for key, backends in serving.items()}
         self._problems = problems
-        if hosts != self._loaded:
-            self._generation += 1
-            if not await self.nginx.load(
-                config.render(self._settings, self._folder, hosts, self._generation), self._generation
-            ):
+        if hosts != self._offered or not self._is_loaded:
+            self._offered, self._generation = hosts, self._generation + 1
+            text = config.render(self._settings, self._folder, hosts, self._generation)
+            self._is_loaded = await self.nginx.load(text, self._generation)
+            if not self._is_loaded:
                 log.warning("nginx_not_reloaded")
                 return
-            self._loaded = hosts
+            for unused in set(self._folder.glob("*.pem")) - {host.certificate for host in hosts}:
+                unused.unlink()
         self._out_since = {key: self._out_since.get(key) or time.monotonic() for key in leaving}
         self._unsaid.extend((key, now) for key, now in rotations.items() if now != self._rotations.get(key))
         self._rotations, self.is_ready = rotations, True
@@ -175,7 +184,7 @@ class Steering:
             return None
         if (port := host.site.port) is None:
             return "it has no port, since it was made when this server used host names"
-        is_ours = any(each.site.port == port for each in self._loaded or ())
+        is_ours = any(each.site.port == port for each in self._offered)
         return None if is_ours else why_taken(self._settings, port)
 
     async def _report_forever(self) -> None:

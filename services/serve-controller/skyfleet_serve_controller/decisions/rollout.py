@@ -29,7 +29,9 @@ def plan(
     )
     new = [each for each in best_first if each.version == rules.version]
     total, ready = scaling.with_spares(rules.policy, target), sum(map(_is_ready, new))
-    made = Plan(is_rolled_out=state.stable_version == rules.version or ready >= (target or min(total, 1)))
+    # At zero it is not proven yet, unless it is to have no replica at all.
+    needed = target or min(scaling.with_spares(rules.policy, scaling.bounds(rules.policy)[1]), 1)
+    made = Plan(is_rolled_out=state.stable_version == rules.version or ready >= needed)
 
     old = [each for each in best_first if each.version != rules.version]
     keep = 0 if made.is_rolled_out else total - ready * (rules.mode is UpdateMode.ROLLING)

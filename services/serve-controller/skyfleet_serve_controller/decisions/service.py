@@ -111,7 +111,9 @@ class _Deciding:
         for (version, is_fallback), lacking in plan.lacking.items():
             self._add(version, is_fallback, lacking)
         for replica in self.staying():
-            replica.is_held_back = plan.holds_back_new and replica.version == rules.version
+            # After a rollback, some of the new version serve already.
+            is_new = replica.version == rules.version and not replica.may_serve
+            replica.is_held_back = plan.holds_back_new and is_new
         state.setbacks = [
             each for each in state.setbacks if each.version in (rules.version, state.stable_version)
         ]
