@@ -11,7 +11,7 @@ DEPLOY_BED := tests/beds/deploy-bed
 NEED_MORE := chaos deploy infra kubernetes live machines scale
 
 .PHONY: install engines demo test test-infra test-installed test-machines test-kubernetes test-scale test-live
-.PHONY: images up down beds test-deploy test-chaos chaos
+.PHONY: images up down beds test-deploy test-chaos test-long chaos
 .PHONY: lint proto schema api-surface runtime-lock bench bench-scale bench-endurance bench-kubernetes
 
 install: $(UV)
@@ -77,6 +77,11 @@ test-installed: engines
 # Needs root. For example, CHAOS='--seed 7 --faults 100'.
 chaos: engines
 	$(LAB_BED) run $(BIN)/python -m tests.chaos $(CHAOS)
+
+# The tests that CI has no time for. Needs root.
+test-long: beds
+	$(LAB_BED) run $(BIN)/pytest -m long --ignore tests/kubernetes --ignore tests/deploy
+	trap '$(KUBE_BED) down' EXIT; $(KUBE_BED) down && $(KUBE_BED) up && $(KUBE_BED) run $(BIN)/pytest -m long tests/kubernetes
 
 # Other products' reported failures, at their full size.
 test-scale: engines

@@ -24,13 +24,30 @@ def can_isolate(helper: str, scratch: Path) -> bool:
     return False
 
 
-def claim(state: State, ip: str, wanted: int, helper: str) -> PortClaim:
+def claim(state: State, ip: str, asked: PortClaim, helper: str) -> PortClaim:
     if earlier := state.fact("port"):
         return PortClaim.FromString(earlier)
-    choices = [wanted] * (not helper) + random.sample(SPARE_PORTS, 1000)
-    found = PortClaim(wanted=wanted, network_helper=helper, ip=ip, given=next(filter(_take, choices), wanted))
+    found = PortClaim(wanted=asked.wanted, network_helper=helper, ip=ip)
+    if not helper and _is_free(asked.wanted):
+        if _take(asked.wanted):
+            found.given = asked.wanted
+        elif asked.may_insist:
+            return found
+    spare = (port for port in random.sample(SPARE_PORTS, 1000) if _is_free(port) and _take(port))
+    found.given = found.given or next(spare, asked.wanted)
     state.set_fact("port", found.SerializeToString())
     return found
+
+
+def _is_free(port: int) -> bool:
+    """It does not listen, and so cannot make the holder's own bind fail."""
+    try:
+        with socket.socket() as trial:
+            trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            trial.bind(("", port))
+    except OSError as error:
+        return isinstance(error, PermissionError)  # the task may have sudo
+    return True
 
 
 def _take(port: int) -> bool:
@@ -38,9 +55,8 @@ def _take(port: int) -> bool:
     marker = socket.socket(type=socket.SOCK_DGRAM)
     try:
         marker.bind(("127.0.0.1", port))
-        socket.create_server(("", port)).close()
     except OSError as error:
         marker.close()
-        return isinstance(error, PermissionError)  # the task may have sudo
+        return isinstance(error, PermissionError)
     _claims.append(marker)
     return True

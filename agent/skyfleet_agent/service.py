@@ -170,7 +170,7 @@ class AgentService(AgentServicer):
         await self._admit(context, CONTROL_IDENTITY)
         helper, scratch = request.network_helper, self._layout.database.with_name("resolv.conf")
         is_allowed = bool(helper) and await asyncio.to_thread(ports.can_isolate, helper, scratch)
-        return ports.claim(self._state, self._config.ip, request.wanted, helper if is_allowed else "")
+        return ports.claim(self._state, self._config.ip, request, helper if is_allowed else "")
 
     async def Sync(self, request: pb.SyncRequest, context: Context) -> pb.SyncReply:
         await self._admit(context, CONTROL_IDENTITY, PEER_IDENTITY)

@@ -678,6 +678,7 @@ class PortClaim(_message.Message):
     NETWORK_HELPER_FIELD_NUMBER: _builtins.int
     IP_FIELD_NUMBER: _builtins.int
     GIVEN_FIELD_NUMBER: _builtins.int
+    MAY_INSIST_FIELD_NUMBER: _builtins.int
     wanted: _builtins.int
     """The one that the task names."""
     network_helper: _builtins.str
@@ -685,8 +686,10 @@ class PortClaim(_message.Message):
     reply leaves it out if the system does not allow that.
     """
     ip: _builtins.str
-    """In a reply: where the replica is reached."""
+    """In a reply: where the replica is reached. With no port, ask again."""
     given: _builtins.int
+    may_insist: _builtins.bool
+    """The task may bind `wanted` whatever it is told, so it must not start before that port's holder has."""
     def __init__(
         self,
         *,
@@ -694,10 +697,11 @@ class PortClaim(_message.Message):
         network_helper: _builtins.str = ...,
         ip: _builtins.str = ...,
         given: _builtins.int = ...,
+        may_insist: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["given", b"given", "ip", b"ip", "network_helper", b"network_helper", "wanted", b"wanted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["given", b"given", "ip", b"ip", "may_insist", b"may_insist", "network_helper", b"network_helper", "wanted", b"wanted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

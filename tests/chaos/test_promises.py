@@ -32,6 +32,7 @@ def test_two_minutes_of_faults_break_no_promise(tmp_path):
     assert {work.is_managed for work in history.work if work.status == "SUCCEEDED"} == {False, True}
 
 
+@pytest.mark.long
 def test_without_the_reaper_the_checker_finds_a_leak(tmp_path):
     trial = Trial(tmp_path, seed=1, sabotage=switch_off_the_reaper)
 

@@ -29,6 +29,7 @@ def test_every_row_but_the_fleets_own_has_a_workspace_and_an_owner(fleet):
     """)
     assert {table for (table,) in without} == {
         "alembic_version",
+        "balancers",
         *("audit_records", "secrets", "tokens"),  # each may be about no workspace
         "deployment",
         "replicas",
@@ -71,7 +72,7 @@ def test_a_batch_keeps_to_its_limit_though_postgres_takes_the_table_for_empty(fl
         session.execute(text("DELETE FROM wakes; ANALYZE wakes"))
         wakes.many_jobs(session, tenancy, [uuid.uuid4() for _ in range(50)])
 
-        wakes.publish_due(session, at_most=3)
+        wakes.publish_due(session, wakes.JOBS_CONTROLLER, at_most=3)
 
         assert len(signals(session).wakes) == 3
 

@@ -195,6 +195,7 @@ def test_only_two_services_have_rights_and_those_are_the_examples(cli):
     assert [budget["status"]["disruptionsAllowed"] for budget in budgets] == [1] * len(SERVICES)
 
 
+@pytest.mark.long
 def test_a_backup_restores(cli, tmp_path):
     manual.follow("Back up the chart", tmp_path, namespace=chart.NAMESPACE)
     cli("secret", "set", "LATER", input=b"than the backup")

@@ -21,7 +21,7 @@ CORPUS = REPOSITORY.parent / "shared/corpus"
 pytestmark = pytest.mark.skipif(not CORPUS.exists(), reason="the corpus is not beside this checkout")
 
 
-@pytest.mark.parametrize("checker", ["check-tasks", "check-offers"])
+@pytest.mark.parametrize("checker", ["check-tasks", pytest.param("check-offers", marks=pytest.mark.long)])
 def test_we_agree_with_skypilot(checker, tmp_path):
     environment = clean_environment() | {
         "PATH": f"{Path(SKYFLEET).parent}:{os.defpath}",

@@ -6,7 +6,8 @@ from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from skyfleet.errors import ConflictError, ForbiddenError, InvalidError
-from skyfleet.platform.workflow import HandOver, Outcome, Work
+from skyfleet.lifecycle.reports import as_text
+from skyfleet.platform.workflow import Again, HandOver, Outcome, Work
 from skyfleet.providers.protocol import Isolating
 from skyfleet.schemas.bodies import SHAPES, with_secrets
 from skyfleet.schemas.requests import (
@@ -19,10 +20,13 @@ from skyfleet.schemas.requests import (
 from skyfleet.store import services
 from skyfleet.store.wakes import SERVE_CONTROLLER
 from skyfleet.task.service import Certificate
+from skyfleet.task.units import MAX_PORT
+from skyfleet_proto.agent_pb2 import PortClaim
 from skyfleet_proto.conventions import PORT_VARIABLE
 from skyfleet_provisioner import binding, managed, pinning
 
 LEAST_RSA_BITS = 2048
+HOLDER_CHECK_SECONDS = 1
 
 _ENDINGS = (RequestKind.SERVE_DOWN, RequestKind.WORKERS_DOWN)
 
@@ -67,24 +71,26 @@ def hand_over(work: Work) -> Outcome:
     return HandOver(SERVE_CONTROLLER)
 
 
-def claim_port(work: Work) -> None:
+def claim_port(work: Work) -> Outcome:
     if not (wanted := work.command.notes.get("port")):
-        return
-    task, provider = work.body(LaunchRequest).task, binding.provider(work)
-    # Nodes of a gang must reach one another.
-    wants_own_network = task.num_nodes == 1 and PORT_VARIABLE not in (task.run or "")
-    helper = (
-        provider.network_helper(work.say) if wants_own_network and isinstance(provider, Isolating) else ""
+        return None
+    task, provider, helper = work.body(LaunchRequest).task, binding.provider(work), ""
+    may_insist = PORT_VARIABLE not in (task.run or "")
+    # The nodes of a gang must reach one another.
+    if may_insist and task.num_nodes == 1 and isinstance(provider, Isolating):
+        helper = provider.network_helper(work.say)
+    claim = binding.agent(work).claim_port(
+        PortClaim(wanted=wanted, network_helper=helper, may_insist=may_insist)
     )
-    claim = binding.agent(work).claim_port(wanted, helper)
-    if not 0 < claim.given < 2**16:
-        raise ConflictError("The node's agent named no port.")
-    is_clash = claim.given != wanted and not claim.network_helper and PORT_VARIABLE not in (task.run or "")
+    if not 0 < claim.given <= MAX_PORT:
+        return Again(HOLDER_CHECK_SECONDS)
+    helper = helper if claim.network_helper else ""
     with work.transaction() as transaction:
-        given = {"wanted": wanted, "given": claim.given, "ip": claim.ip}
         transaction.note(
-            claim=given | {"network_helper": helper * bool(claim.network_helper)}, is_clash=is_clash
+            claim={"wanted": wanted, "given": claim.given, "ip": as_text(claim.ip), "network_helper": helper},
+            is_clash=may_insist and claim.given != wanted and not helper,
         )
+    return None
 
 
 def _vet_service(work: Work, request: ServeRequest) -> None:

@@ -70,10 +70,8 @@ class AgentClient:
     def set_peers(self, addresses: Mapping[str, str]) -> None:
         self._call("SetPeers", pb.PeerAddresses(by_name=addresses))
 
-    def claim_port(self, wanted: int, network_helper: str) -> pb.PortClaim:
-        claim: pb.PortClaim = self._call(
-            "ClaimPort", pb.PortClaim(wanted=wanted, network_helper=network_helper)
-        )
+    def claim_port(self, asked: pb.PortClaim) -> pb.PortClaim:
+        claim: pb.PortClaim = self._call("ClaimPort", asked)
         return claim
 
     def run_hooks(self, event: str, command_id: UUID) -> pb.HookOutcome:

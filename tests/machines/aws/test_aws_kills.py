@@ -10,7 +10,8 @@ from tests.beds.waiting import eventually
 
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("when", ["before", "after"])
-def test_the_account_ends_with_just_the_recorded_machines(fleet, aws, name, when):
+@pytest.mark.parametrize("only", ["RunInstances", pytest.param(None, marks=pytest.mark.long)])
+def test_the_account_ends_with_just_the_recorded_machines(fleet, aws, name, when, only):
     def restart(label="provisioner"):
         """Each time, so that it remembers nothing and makes every call."""
         fleet.kill("provisioner")
@@ -23,7 +24,7 @@ def test_the_account_ends_with_just_the_recorded_machines(fleet, aws, name, when
     actions = list(dict.fromkeys(call.action for call in aws.calls if call.caller == "watched"))
     assert {"CreateSecurityGroup", "RunInstances", "DescribeInstances"} < set(actions)
 
-    for number, action in enumerate(actions):
+    for number, action in enumerate([only] if only else actions):
         killed, label = threading.Event(), f"doomed{number}"
 
         def kill(call, action=action, killed=killed, label=label):
