@@ -40,7 +40,8 @@ __pairs=()
 while IFS= read -r -d '' __pair; do __pairs+=("$__pair"); done
 exec </dev/null
 {surroundings.STARTUP}
-mkdir -p ~/sky_workdir && cd ~/sky_workdir || exit
+[ -d ~/sky_workdir ] || mkdir -p ~/sky_workdir
+cd ~/sky_workdir || exit
 export "${{__pairs[@]}}"
 unset __pair __pairs
 : > "$0.reached"

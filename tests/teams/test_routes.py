@@ -41,6 +41,10 @@ BODIES = {
     **{name: {"host": "h"} for name in ("cordon_host", "uncordon_host", "drain_host", "forget_host_key")},
     **{name: {"provider": "gcp"} for name in ("list_hosts", "label_gpus", "enable_provider")},
     **{name: {"names": ["x"]} for name in ("delete_buckets", "delete_volumes")},
+    # Each is accepted, and then fails: there is no such service, and the task has no port.
+    **{name: {"name": "spare", "replica": {"task": {}}} for name in ("serve_up", "serve_update")},
+    **{name: {"name": "spare"} for name in ("serve_rollback", "serve_down", "pool_down")},
+    "apply_pool": {"name": "spare", "pool": {}},
     "autostop": {"autostop": None},
     "set_pools": {"pools": {"lab": {"hosts": ["h"]}}},
     "launch_managed_jobs": {"name": "j", "tasks": [{"task": {"run": "sleep 0"}}]},
@@ -75,7 +79,7 @@ def ask(fleet, app, team):
         "request_id": next(team.user.client.requests()).id,
         "digest": hashlib.sha256(ARCHIVE).hexdigest(),
     }
-    values |= {"token_id": uuid.uuid4(), "delivery_id": uuid.uuid4()}
+    values |= {"token_id": uuid.uuid4(), "delivery_id": uuid.uuid4(), "number": 1}
     routes = {route.name: route for route in iter_route_contexts(app.routes)}
 
     def ask(http, name, /, **more):

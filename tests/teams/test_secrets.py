@@ -85,6 +85,7 @@ def test_a_marker_is_in_no_dump_message_log_trace_reply_or_process_and_outlives_
         [attempt] = ada.client.job_attempts(1)
         values = {
             "job_id": 1,
+            "number": 1,
             "cluster": attempt.cluster_id,
             "name": "chat",
             "request_id": next(ada.client.requests()).id,

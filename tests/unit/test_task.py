@@ -101,7 +101,7 @@ def test_a_file_as_people_save_it_is_the_same_task(load, saved):
         ),
         ("file_mounts:\n  /d: {name: abc, source: ./absent}", "t.yaml:2: file_mounts./d: there is no file"),
         ("file_mounts: {/d: s3://abc}\nvolumes: {/d/: v}", "t.yaml:2: volumes./d/: is in file_mounts too"),
-        ("run: a\nservice: {replicas: 2}", "t.yaml:2: service: is understood, but cannot be run yet"),
+        ("run: a\nservice: {replicas: 2000}", "t.yaml:2: service.replicas: "),
         ("run: a\n---\nrun: b", "t.yaml:3: is a pipeline or a job group"),
         ("# nothing\n", "is empty"),
         ("just words", "a task is a mapping"),

@@ -27,8 +27,9 @@ _USER_NAME = select(User.name).where(User.id == bindparam("id"))
 
 def admit_exec(work: Work) -> None:
     task = work.body(ExecRequest).task
-    with work.transaction() as transaction:
-        cluster = binding.existing_cluster(transaction)
+    if not work.has_cluster:
+        binding.bind_cluster(work)
+    cluster = work.cluster
     if clusters.head_of(cluster.nodes) is None or cluster.activity is Activity.TERMINATING:
         advice = f" Run 'skyfleet start {cluster.name}'." if cluster.status is ClusterStatus.STOPPED else ""
         raise ClusterNotUpError(
