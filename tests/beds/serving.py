@@ -1,5 +1,6 @@
 """Running services on a fleet, and calling them."""
 
+import contextlib
 import itertools
 import random
 import threading
@@ -12,6 +13,7 @@ import yaml
 from skyfleet.platform.health import FOR_SERVING
 from skyfleet.schemas.serving import ServiceComponent
 from tests.beds.engines import RUNTIMES
+from tests.beds.fleet import variables
 from tests.beds.waiting import eventually
 
 SERVER = Path(__file__).with_name("replica.py")
@@ -33,6 +35,23 @@ def settings():
 def start(fleet, **own):
     (fleet.folder / "serving").touch()
     fleet.start(*FOR_SERVING, **own)
+
+
+@contextlib.contextmanager
+def for_a_while(fleet, folder, resources=None):
+    """On a fleet that other tests use without them."""
+    fleet.environment |= variables(
+        {key: value for key, value in settings().items() if key.startswith("serve")}
+    )
+    start(fleet, runtime_folder=RUNTIMES)
+    try:
+        yield (services := Services(fleet, folder, resources))
+        services.end_all()
+    finally:
+        fleet.kill(*FOR_SERVING)
+        for name in FOR_SERVING:
+            del fleet.processes[name]
+        (fleet.folder / "serving").unlink()
 
 
 class Services:

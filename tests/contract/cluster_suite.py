@@ -17,6 +17,7 @@ import pytest
 from skyfleet.bundle.bundles import current_build
 from skyfleet.errors import TransientError
 from skyfleet.nodes.agent_client import AgentClient
+from tests.beds import serving
 from tests.beds.ssh import Ssh
 from tests.beds.waiting import eventually
 
@@ -223,3 +224,12 @@ class ClusterSuite:
         finished, streams = fleet.logs(name, job)
         assert finished.status == "SUCCEEDED"
         assert [data.split() for data in streams.values()] == [[b"killed", expected.encode()]] * 2
+
+    @pytest.mark.long
+    def test_a_service_answers_from_each_replica_though_they_listen_only_on_loopback(
+        self, fleet, flags, tmp_path
+    ):
+        with serving.for_a_while(fleet, tmp_path) as services:
+            url = services.up("web", *flags, run="HOST=127.0.0.1 python3 ~/replica.py $SKYFLEET_PORT")
+            services.settled("web", 2)
+            eventually(lambda: {serving.call(url).text for _ in range(10)} == {"v1 1", "v1 2"})

@@ -15,7 +15,16 @@ from skyfleet_proto import agent_pb2 as pb
 from skyfleet_proto.agent_pb2_grpc import AgentStub
 from skyfleet_proto.conventions import CLUSTER_HEADER, channel_options
 
-CONTROL_ONLY = {"Describe", "Watch", "Submit", "Cancel", "Acknowledge", "SetAutostop", "RunHooks", "ClaimPort"}
+CONTROL_ONLY = {
+    "Describe",
+    "Watch",
+    "Submit",
+    "Cancel",
+    "Acknowledge",
+    "SetAutostop",
+    "RunHooks",
+    "ClaimPort",
+}
 PEER_ONLY = {"Attend", "Execute", "Kill", "PowerOff"}
 
 

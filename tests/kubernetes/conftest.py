@@ -3,7 +3,7 @@ import os
 import pytest
 import yaml
 
-from tests.beds import kube, serving
+from tests.beds import kube
 from tests.beds.engines import free_port
 from tests.beds.kube_proxy import KubeProxy
 from tests.beds.waiting import eventually
@@ -70,9 +70,8 @@ def kube_fleet(running_fleet, kubeconfig):
         "autostop_patience_seconds": 1,
         "shortage_seconds": 0,
         "metrics_seconds": 2,
-        "runtime_folder": kube.RUNTIMES,
     }
-    with running_fleet(config_files=config, **serving.settings() | settings) as fleet:
+    with running_fleet(config_files=config, runtime_folder=kube.RUNTIMES, **settings) as fleet:
         fleet.enrol("alice", "default", fleet.token, kubeconfig=kubeconfig)
         fleet.allow_every_privilege()
         yield fleet

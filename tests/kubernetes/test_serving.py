@@ -4,9 +4,7 @@ import json
 
 import pytest
 
-from skyfleet.platform.health import FOR_SERVING
 from tests.beds import kube, serving
-from tests.beds.engines import RUNTIMES
 from tests.beds.managed import Jobs
 
 SMALL = kube.SMALL_WITH_PYTHON | {"infra": "k8s/lab"}
@@ -14,12 +12,8 @@ SMALL = kube.SMALL_WITH_PYTHON | {"infra": "k8s/lab"}
 
 @pytest.fixture
 def services(fleet, tmp_path):
-    serving.start(fleet, runtime_folder=RUNTIMES)
-    yield (services := serving.Services(fleet, tmp_path, SMALL))
-    services.end_all()
-    fleet.kill(*FOR_SERVING)
-    for name in FOR_SERVING:
-        del fleet.processes[name]
+    with serving.for_a_while(fleet, tmp_path, SMALL) as services:
+        yield services
 
 
 def delete(cluster):

@@ -9,6 +9,7 @@ import pytest
 
 from skyfleet.blobs import upload_key
 from skyfleet_jobs_controller import housekeeping, retention
+from tests.beds import serving
 from tests.beds.managed import Jobs
 from tests.beds.waiting import eventually
 
@@ -97,3 +98,24 @@ def test_the_controller_collects_strays_by_itself_and_never_another_databases(fl
 
     eventually(lambda: "stray" not in blobs(fleet, "uploads"))
     assert {"foreign", "arriving"} <= blobs(fleet, "uploads")
+
+
+def test_a_pool_keeps_its_upload_and_only_its_old_jobs_lose_their_logs(fleet, workdir, tmp_path):
+    jobs = Jobs(fleet)
+    (tmp_path / "pool.yaml").write_text(f"{{workdir: {workdir}, setup: echo prepared}}")
+    with serving.for_a_while(fleet, tmp_path):
+        fleet.cli("jobs", "pool", "apply", "-y", "-p", "warm", tmp_path / "pool.yaml", "--workers", 0)
+        let_a_year_pass(fleet)
+        housekeeping.keep_house(fleet.runtime)
+        fleet.cli("jobs", "pool", "apply", "-y", "-p", "warm", "--workers", 1)
+        old, new = (
+            jobs.until(jobs.submit("cat file", whole={"pool": "warm"}), "SUCCEEDED").id for _ in range(2)
+        )
+        before = len(fleet.sql("SELECT 1 FROM log_segments"))
+
+        fleet.sql("UPDATE managed_jobs SET ended_at = ended_at - interval '1 year' WHERE number = %s", old)
+        retention.expire_some(fleet.runtime)
+
+        assert len(fleet.sql("SELECT 1 FROM log_segments")) == before - 1
+        assert str(tmp_path) in fleet.cli("jobs", "logs", new).out
+        assert "prepared" in fleet.cli("jobs", "pool", "logs", "warm").out

@@ -7,7 +7,6 @@ import pytest
 
 from tests.beds import processes, serving, simulated_cloud
 from tests.beds.catalogs import catalog_server
-from tests.beds.fleet import variables
 from tests.beds.waiting import eventually
 
 
@@ -242,13 +241,18 @@ def test_replicas_and_remote_clients_share_one_download_of_a_catalog(world, clou
     assert catalogs.asked.count("aws") == 1
 
 
-def test_spot_replicas_spread_over_zones_and_on_demand_ones_stand_in(fleet, clouds, tmp_path):
+@pytest.fixture
+def services(fleet, tmp_path):
+    with serving.for_a_while(
+        fleet, tmp_path, {"infra": "aws", "use_spot": True, "cpus": 8, "memory": 32}
+    ) as them:
+        yield them
+
+
+def test_spot_replicas_spread_over_zones_and_on_demand_ones_stand_in(fleet, clouds, services):
     def kinds(count):
         return sorted((each.offer.use_spot, each.offer.infra) for each in services.settled("web", count))
 
-    fleet.environment |= variables(serving.settings())
-    serving.start(fleet)
-    services = serving.Services(fleet, tmp_path, {"infra": "aws", "use_spot": True, "cpus": 8, "memory": 32})
     policy = {"min_replicas": 3, "base_ondemand_fallback_replicas": 1, "dynamic_ondemand_fallback": True}
     url = services.up("web", service={"replica_policy": policy}, run="python3 ~/replica.py $SKYFLEET_PORT")
     services.until("web", lambda s: sum(r.in_rotation and r.offer.use_spot for r in s.replicas) == 2)
@@ -265,5 +269,3 @@ def test_spot_replicas_spread_over_zones_and_on_demand_ones_stand_in(fleet, clou
     services.until("web", lambda s: sum(r.in_rotation and r.offer.use_spot for r in s.replicas) == 2)
     assert [use_spot for use_spot, _ in kinds(3)] == [False, True, True]
     assert sum("on demand" in each for each in services.events("web")) >= 4
-    services.end_all()
-    fleet.kill("balancer", "serve-controller")

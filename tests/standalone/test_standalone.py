@@ -10,7 +10,9 @@ import psutil
 import pytest
 
 from skyfleet.standalone.launcher import DEFAULT_PORT
-from tests.beds.engines import free_port
+from tests.beds import serving
+from tests.beds.engines import RUNTIMES, free_port
+from tests.beds.fleet import variables
 from tests.beds.processes import is_alive, kill_node
 from tests.beds.standalone import Standalone
 from tests.beds.waiting import eventually
@@ -150,3 +152,22 @@ def test_the_users_config_is_the_servers_and_ours_replaces_skypilots(fleet):
     assert not (elsewhere.home / "run").exists()
     for config in (theirs, ours):
         config.unlink()
+
+
+def test_what_serves_starts_with_the_first_service_and_a_killed_balancer_is_back(tmp_path):
+    (folder := tmp_path / "home/blobs").mkdir(parents=True)
+    (folder / "runtimes").symlink_to(RUNTIMES)
+    ports = variables({key: value for key, value in serving.settings().items() if key.endswith("port")})
+    with contextlib.closing(Standalone(tmp_path / "home", environment=ports)) as fleet:
+        fleet.cli("api", "start")
+        assert "balancer" not in fleet.pids()
+
+        url = fleet.cli("serve", "up", "-y", serving.Services(None, tmp_path).file(replicas=1)).out.split()[
+            -1
+        ]
+        assert (url.startswith("http://localhost:"), serving.call(url).text) == (True, "v1 1")
+        its_nginx = psutil.Process(killed := fleet.pids()["balancer"]).children(recursive=True)
+        os.kill(killed, signal.SIGKILL)
+
+        eventually(lambda: not any(is_alive(each.pid) for each in its_nginx))
+        eventually(lambda: serving.call(url).text == "v1 1", ignoring=httpx.TransportError)
