@@ -37,7 +37,7 @@ class Runs:
         self._killed_at: dict[Path, float] = {}
         self._layout = layout
         self._is_container = is_container
-        self._is_preempted = False
+        self.is_preempted = False
         self._starting: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def execute(self, request: ExecuteRequest, log: Path | None = None) -> AsyncIterator[RunEvent]:
@@ -72,7 +72,7 @@ class Runs:
             with contextlib.suppress(OSError):
                 os.killpg(pid, signal.SIGKILL)
         # However a script takes its notice, it has neither finished nor failed.
-        is_lost = exit_code is None or (was_alive and self._is_preempted)
+        is_lost = exit_code is None or (was_alive and self.is_preempted)
         yield RunEvent(
             pid=pid,
             exit_code=LOST
@@ -85,12 +85,12 @@ class Runs:
         folder = self._folder(request.run)
         await self._start_once(folder, None)
         self._killed_at.setdefault(folder, time.monotonic())
-        if not self._is_preempted:  # the first rank to end must not cut short another's checkpoint
+        if not self.is_preempted:  # the first rank to end must not cut short another's checkpoint
             _signal_keeper(folder, signal.SIGUSR1 if request.force else signal.SIGHUP)
 
     def count_as_lost(self) -> None:
         """However a run ends from now on, that is not its own doing. None starts afterwards."""
-        self._is_preempted = True
+        self.is_preempted = True
 
     async def give_notice(self) -> None:
         """Asks every run to end, and returns when all have."""
@@ -125,8 +125,8 @@ class Runs:
             if request and problem:
                 self._say(request.run, log, problem)
                 (folder / "exit").symlink_to(str(NOT_STARTED))
-            elif request is None or self._is_preempted:
-                (folder / "exit").symlink_to(str(LOST if self._is_preempted else KILLED))
+            elif request is None or self.is_preempted:
+                (folder / "exit").symlink_to(str(LOST if self.is_preempted else KILLED))
             else:
                 await asyncio.to_thread(self._start_keeper, folder, request, log)
 

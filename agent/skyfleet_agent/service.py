@@ -287,6 +287,7 @@ class AgentService(AgentServicer):
             build=self._build,
             renewal_round=self._buckets.renewal_round,
             last_job_id=last_job_id,
+            has_notice=self._runs.is_preempted,
         )
 
     def _peers_changed(self) -> None:

@@ -15,7 +15,7 @@ PYTHON = [sys.executable, "-I" if sys.flags.isolated else "-P", "-m"]
 
 
 STARTUP = """[ ! -f ~/.bashrc ] || . ~/.bashrc
-type -t conda | grep -qx file && eval "$(conda shell.bash hook 2>/dev/null)"
+command -v conda >/dev/null && type -t conda | grep -qx file && eval "$(conda shell.bash hook 2>/dev/null)"
 :"""
 
 

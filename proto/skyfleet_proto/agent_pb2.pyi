@@ -213,6 +213,7 @@ class Report(_message.Message):
     BUILD_FIELD_NUMBER: _builtins.int
     RENEWAL_ROUND_FIELD_NUMBER: _builtins.int
     LAST_JOB_ID_FIELD_NUMBER: _builtins.int
+    HAS_NOTICE_FIELD_NUMBER: _builtins.int
     protocol_version: _builtins.int
     idle_since: _builtins.float
     """Unix time; absent while there is work."""
@@ -223,6 +224,8 @@ class Report(_message.Message):
     """Above 0 while a bucket's token is due for renewal, and growing for as long as none comes."""
     last_job_id: _builtins.int
     """As of the start of this watch. After a restore, it may be higher than the server knows."""
+    has_notice: _builtins.bool
+    """The head is being preempted, and starts no more runs."""
     @_builtins.property
     def silent_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     def __init__(
@@ -235,10 +238,11 @@ class Report(_message.Message):
         build: _builtins.str = ...,
         renewal_round: _builtins.int = ...,
         last_job_id: _builtins.int = ...,
+        has_notice: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_idle_since", b"_idle_since", "idle_since", b"idle_since"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_idle_since", b"_idle_since", "autostop_due", b"autostop_due", "build", b"build", "idle_since", b"idle_since", "last_job_id", b"last_job_id", "protocol_version", b"protocol_version", "renewal_round", b"renewal_round", "silent_nodes", b"silent_nodes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_idle_since", b"_idle_since", "autostop_due", b"autostop_due", "build", b"build", "has_notice", b"has_notice", "idle_since", b"idle_since", "last_job_id", b"last_job_id", "protocol_version", b"protocol_version", "renewal_round", b"renewal_round", "silent_nodes", b"silent_nodes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__idle_since: _TypeAlias = _typing.Literal["idle_since"]  # noqa: Y015
     _WhichOneofArgType__idle_since: _TypeAlias = _typing.Literal["_idle_since", b"_idle_since"]  # noqa: Y015

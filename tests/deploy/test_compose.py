@@ -43,14 +43,14 @@ def test_a_task_runs_in_the_pool_and_all_is_there_after_a_restore(deploy, tmp_pa
     script = "cat file; whoami; ls /opt/skyfleet; "
     script += f"timeout 1 bash -c ': </dev/tcp/{postgres}/5432' || echo walled off"
 
-    said = cli("launch", "-y", "-c", "first", "--workdir", tmp_path / "work", script).out
+    said = cli("launch", "-y", "-c", "first", "--cpus=0.5", "--workdir", tmp_path / "work", script).out
 
     assert all(word in said for word in ("uploaded", "worker", "No such file", "walled off")), said
     assert "warning" not in cli("doctor").out
     assert compose(deploy, "exec", "provisioner", "id", "-u") == "10001\n"
     assert (deploy / ".env").stat().st_mode & 0o077 == 0
 
-    file = serving.Services(None, tmp_path).file(run="python3 ~/replica.py $SKYFLEET_PORT")
+    file = serving.Services(None, tmp_path, {"cpus": 0.5}).file(run="python3 ~/replica.py $SKYFLEET_PORT")
     site = cli("serve", "up", "-y", file).out.split()[-1]
     eventually(lambda: {serving.call(site).text for _ in range(10)} == {"v1 1", "v1 2"})
 

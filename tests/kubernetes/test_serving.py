@@ -23,8 +23,8 @@ def delete(cluster):
 @pytest.mark.timeout(300)
 def test_no_change_fails_a_request_and_a_deleted_pod_is_replaced(fleet, services):
     def kill(replica):
-        assert {each["kind"] for each in kube.ours()} == {"Pod"}  # no way in but the balancer
-        delete(fleet.client.cluster(replica.cluster))
+        assert len(kube.ours()) == 2  # the pods, and no way in but the balancer
+        delete(replica.cluster)
 
     victim = serving.withstand_changes(fleet, services, "web", kill)
 
@@ -38,7 +38,7 @@ def test_a_pools_job_recovers_from_the_deletion_of_its_worker(fleet, services, t
     fleet.cli("jobs", "pool", "apply", "-y", "-p", "warm", file)
     job_id = jobs.submit("grep 2 ~/id || sleep 600", whole={"pool": "warm"})
 
-    delete(fleet.client.cluster(jobs.until(job_id, "RUNNING").tasks[0].cluster))
+    delete(jobs.until(job_id, "RUNNING").tasks[0].cluster)
 
     assert jobs.until(job_id, "SUCCEEDED").tasks[0].worker == 2
     assert jobs.causes(job_id) == ["lost", "succeeded"]

@@ -83,7 +83,13 @@ def upgrade(values, components):
     eventually(lambda: before.isdisjoint(pod["metadata"]["uid"] for pod in chart.pods().values()), seconds=90)
 
 
-def test_upgrades_replace_every_pod_with_no_failed_call_and_no_lost_line(cli, tmp_path):
+# They are never run together, and each needs a fresh release.
+@pytest.mark.parametrize(
+    "stores",
+    [(), pytest.param(("postgres", "redis", "s3"), marks=pytest.mark.long)],
+    ids=["services", "stores_too"],
+)
+def test_upgrades_replace_every_pod_with_no_failed_call_and_no_lost_line(cli, tmp_path, stores):
     count = (
         "for ((n = 1; ; n++)); do echo line $n; [ -e /tmp/enough ] && break; sleep 0.1; done; echo last $n"
     )
@@ -126,7 +132,8 @@ def test_upgrades_replace_every_pod_with_no_failed_call_and_no_lost_line(cli, tm
                 with again_and_again(lambda: http.get("/v1/clusters").status_code, 0.05) as statuses:
                     upgrade(newer, SERVICES)
                 more = {"resources": {"requests": {"cpu": "11m", "memory": "64Mi"}}}
-                upgrade(newer | dict.fromkeys(("postgres", "redis", "s3"), more), ("postgres", "redis", "s3"))
+                if stores:
+                    upgrade(newer | dict.fromkeys(stores, more), stores)
             kube.kubectl("exec", counter, "--", "touch", "/tmp/enough", namespace=WORKLOADS)
             said, complaints = heard.result(90)
         finally:

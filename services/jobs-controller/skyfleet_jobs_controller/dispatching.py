@@ -28,7 +28,8 @@ SOON = timedelta(seconds=0.5)
 
 _pool = bindparam("pool", type_=Uuid)
 _WORKERS = (
-    select(ServiceReplica.state, Cluster.id, Cluster.name, Cluster.status, Cluster.offer, Cluster.num_nodes)
+    select(ServiceReplica.state, Cluster.id, Cluster.name, Cluster.offer, Cluster.num_nodes)
+    .add_columns(Cluster.status, Cluster.agent)
     .join(Cluster, Cluster.id == ServiceReplica.cluster_id)
     .where(ServiceReplica.service_id == _pool, ServiceReplica.ended_at.is_(None))
 )
@@ -68,7 +69,7 @@ def _seat_the_front(runtime: Runtime, session: Session, pool: Service, at: datet
     in_rotation = [
         row for row in session.connection().execute(_WORKERS, {"pool": pool.id}) if row.state.in_rotation
     ]
-    rows = {row.state.number: row for row in in_rotation if row.status is ClusterStatus.UP}
+    rows = {row.state.number: row for row in in_rotation if _takes_jobs(row)}
     if len(rows) < len(in_rotation):  # it may be back before the serve controller has seen it go
         wakes.add(session, pool.tenancy, wakes.DISPATCH, pool.id, at + SOON)
     if not rows:
@@ -84,6 +85,11 @@ def _seat_the_front(runtime: Runtime, session: Session, pool: Service, at: datet
         _seat(runtime, session, job, by_job[job.id], rows, at)
     if len(seats) == FRONT:
         wakes.add(session, pool.tenancy, wakes.DISPATCH, pool.id)
+
+
+def _takes_jobs(cluster: Row[*tuple[Any, ...]]) -> bool:
+    """One that has been given notice would lose the whole queue's jobs, one after another."""
+    return cluster.status is ClusterStatus.UP and not (cluster.agent and cluster.agent.has_notice)
 
 
 def _front_for(

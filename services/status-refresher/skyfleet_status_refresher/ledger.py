@@ -50,6 +50,8 @@ class Briefing:
     workers: list[Node]
     watch: pb.WatchRequest
     jobs_to_cancel: list[int]
+    # A pool's worker turns idle and busy with each job, and nothing follows from that.
+    heeds_idleness: bool
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,7 @@ class Ledger:
                     resume=resume,
                     unsettled=[job.number for job in unsettled],
                 ),
+                heeds_idleness=cluster.service_id is None,
                 jobs_to_cancel=[
                     job.number for job in unsettled if job.cancel_requested or job.status.is_final
                 ],

@@ -132,9 +132,14 @@ class Line:
         try:
             if briefing.jobs_to_cancel:
                 await AgentStub(channel).Cancel(pb.JobIds(ids=briefing.jobs_to_cancel), timeout=CALL_SECONDS)
+            earlier = None
             async for event in AgentStub(channel).Watch(briefing.watch):
                 if event.HasField("report"):
-                    await self._on_report(event.report, briefing)
+                    if not briefing.heeds_idleness:
+                        event.report.ClearField("idle_since")
+                    if (report := event.report.SerializeToString()) != earlier:
+                        await self._on_report(event.report, briefing)
+                    earlier = report
                 elif event.HasField("log"):
                     await self._on_log(event.log, cuts)
                 elif event.HasField("job") and await self._on_job(event.job, briefing):
@@ -149,7 +154,12 @@ class Line:
         if report.protocol_version != PROTOCOL_VERSION:
             fault = f"its agent speaks protocol {report.protocol_version}, and this server {PROTOCOL_VERSION}"
         idle_since = moment(report.idle_since) if report.HasField("idle_since") else None
-        seen = AgentReport(fault=fault, silent_nodes=tuple(report.silent_nodes), idle_since=idle_since)
+        seen = AgentReport(
+            fault=fault,
+            silent_nodes=tuple(report.silent_nodes),
+            idle_since=idle_since,
+            has_notice=report.has_notice,
+        )
         is_changing = await asyncio.to_thread(
             self._ledger.record_report, seen, report.autostop_due, report.last_job_id
         )

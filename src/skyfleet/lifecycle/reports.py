@@ -76,6 +76,8 @@ class AgentReport(BaseModel, frozen=True):
     fault: str = ""
     silent_nodes: tuple[int, ...] = ()
     idle_since: datetime | None = None
+    # The head is being preempted, and starts no more runs.
+    has_notice: bool = False
 
 
 HEAD_SILENT = AgentReport(fault="the agent on the head node is silent")
