@@ -138,7 +138,9 @@ def test_a_managed_job_recovers_from_preemption_a_failed_node_and_its_time_limit
         slurm.admin("scontrol update nodename=n2 state=resume || :")
         assert reason in str(jobs.events(job_id))
 
-    assert "saving" in jobs.output(job_id, attempt=0)
+    # Slurm signals the nodes one by one, and the first rank to end may take the other along before its turn.
+    signalled = [(attempt, stream) for attempt in (0, 2) for stream in ("0-head", "1-worker1")]
+    assert any("saving" in jobs.output(job_id, *each) for each in signalled)
     jobs.cancel()
 
 
