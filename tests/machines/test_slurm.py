@@ -139,8 +139,7 @@ def test_a_managed_job_recovers_from_preemption_a_failed_node_and_its_time_limit
         assert reason in str(jobs.events(job_id))
 
     # Slurm signals the nodes one by one, and the first rank to end may take the other along before its turn.
-    signalled = [(attempt, stream) for attempt in (0, 2) for stream in ("0-head", "1-worker1")]
-    assert any("saving" in jobs.output(job_id, *each) for each in signalled)
+    assert any("saving" in jobs.output(job_id, attempt=0, stream=rank) for rank in ("0-head", "1-worker1"))
     jobs.cancel()
 
 
