@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psycopg
 
+from tests.beds import serving
 from tests.beds.balancer import balancing
 from tests.beds.engines import Postgres, free_port
 from tests.beds.fleet import CORE, Fleet
@@ -54,11 +55,40 @@ def recovery_in_mid_step(fleet: Fleet, kill: Kill) -> float:
     return killed_at
 
 
+def _serving(fleet: Fleet, replicas: int) -> serving.Services:
+    serving.start(fleet)
+    (services := serving.Services(fleet, fleet.folder)).up("web", replicas=replicas)
+    services.settled("web", replicas)
+    return services
+
+
+def replacement_in_mid_step(fleet: Fleet, kill: Kill) -> float:
+    [victim] = (services := _serving(fleet, 1)).get("web").replicas
+    with psycopg.connect(fleet.database_url) as holder:
+        holder.execute("SELECT 1 FROM services FOR NO KEY UPDATE")
+        kill_node(*fleet.nodes(victim.cluster))
+        eventually(lambda: fleet.sql("SELECT 1 FROM pg_locks WHERE NOT granted"))
+        killed_at = kill()
+    services.until("web", lambda it: any(each.in_rotation and each.id != victim.id for each in it.replicas))
+    return killed_at
+
+
+def drain(fleet: Fleet, kill: Kill) -> float:
+    """The others serve on, but a replica may not go while any balancer could have a request for it."""
+    services = _serving(fleet, 2)
+    killed_at = kill()
+    services.update("web", replicas=1)
+    services.settled("web", 1)
+    return killed_at
+
+
 TRIALS = {
     "api": ("A followed log goes on", followed_log),
     "status-refresher": ("A followed log goes on", followed_log),
     "provisioner": ("A launch in mid-step ends", launch_in_mid_step),
     "jobs-controller": ("A job whose node it was replacing runs again", recovery_in_mid_step),
+    "serve-controller": ("A replica that it was replacing serves again", replacement_in_mid_step),
+    "balancer": ("A replica that it served has been drained and removed", drain),
 }
 
 
@@ -67,12 +97,14 @@ def fleet_with_a_spare(postgres: Postgres, service: str) -> Iterator[tuple[Fleet
     ports, monitor = [free_port(), free_port()], free_port()
     with (
         tempfile.TemporaryDirectory() as folder,
-        contextlib.closing(Fleet(Path(folder), postgres, forks=True, survey_seconds=5)) as fleet,
+        contextlib.closing(
+            Fleet(Path(folder), postgres, forks=True, survey_seconds=5, **serving.settings())
+        ) as fleet,
         balancing(fleet.settings["api_port"], ports),
     ):
 
         def kill() -> float:
-            fleet.start(service, api_port=ports[1], monitor_port=monitor)
+            fleet.start(service, api_port=ports[1], monitor_port=monitor, serve_host="127.0.0.2")
             eventually(lambda: status_of(monitor, "/readyz") == 200)
             fleet.processes[service][0].kill()
             return time.time()
