@@ -6,7 +6,7 @@ from datetime import datetime
 from uuid import UUID
 
 from sqlalchemy import ColumnElement, Select, bindparam, func, select, update
-from sqlalchemy.orm import Session, lazyload
+from sqlalchemy.orm import Session
 
 from skyfleet.errors import ClusterDoesNotExist, ConflictError
 from skyfleet.lifecycle.reports import Node, NodeState, with_last_words
@@ -16,17 +16,12 @@ from skyfleet.schemas.events import Subject
 from skyfleet.schemas.jobs import JobStatus
 from skyfleet.store import commands, events, jobs, metering, quotas, tokens, wakes
 from skyfleet.store.database import next_epoch, now, signals
+from skyfleet.store.locking import lock_by_id
 from skyfleet.store.tables import Attempt, Cluster, ClusterEvent, ManagedJob, Service
 
 LINES_TOPIC = "lines"
 
-_LOCK = (
-    select(Cluster)
-    .filter_by(id=bindparam("id"))
-    .options(lazyload("*"))
-    .with_for_update(key_share=True)
-    .execution_options(populate_existing=True)
-)
+_LOCK = lock_by_id(Cluster)
 _LIVE_ID = select(Cluster.id).filter_by(
     workspace_id=bindparam("workspace"), name=bindparam("name"), ended_at=None
 )

@@ -6,7 +6,7 @@ from datetime import datetime
 from uuid import UUID
 
 from sqlalchemy import ColumnElement, Select, bindparam, func, select
-from sqlalchemy.orm import Session, lazyload
+from sqlalchemy.orm import Session
 
 from skyfleet.errors import NotFoundError
 from skyfleet.lifecycle.managed import AttemptState, Phase
@@ -14,6 +14,7 @@ from skyfleet.lifecycle.serving import Report
 from skyfleet.schemas.serving import ServiceComponent
 from skyfleet.store import managed, wakes
 from skyfleet.store.database import signals
+from skyfleet.store.locking import lock_by_id
 from skyfleet.store.tables import (
     Balancer,
     BalancerReport,
@@ -28,13 +29,7 @@ ROUTES_TOPIC = "routes"
 
 is_current = (ServiceVersion.service_id == Service.id) & (ServiceVersion.number == Service.version)
 
-_LOCK = (
-    select(Service)
-    .filter_by(id=bindparam("id"))
-    .options(lazyload("*"))
-    .with_for_update(key_share=True)
-    .execution_options(populate_existing=True)
-)
+_LOCK = lock_by_id(Service)
 _ON_WORKERS = select(ManagedAttempt.job_number, ManagedAttempt.state).where(
     ManagedAttempt.pool_id == bindparam("pool"),
     managed.is_open,

@@ -12,10 +12,9 @@ from skyfleet.schemas.common import Page
 from skyfleet.schemas.metrics import NodeMetrics
 from skyfleet.store import clusters, tables
 from skyfleet.store.paging import matches, might_match, page
-from skyfleet.task.fields import Text
 from skyfleet_api import cluster_views
 from skyfleet_api.access import CallerDep, RuntimeDep
-from skyfleet_api.parameters import MAX_BIGINT, AllUsers, ClusterReference, Cursor, Limit
+from skyfleet_api.parameters import MAX_BIGINT, AllUsers, ClusterReference, Cursor, Limit, NamesOrGlobs
 
 router = APIRouter(prefix="/clusters", tags=["clusters"])
 
@@ -24,7 +23,7 @@ router = APIRouter(prefix="/clusters", tags=["clusters"])
 def list_clusters(
     runtime: RuntimeDep,
     caller: CallerDep,
-    name: Annotated[tuple[Text, ...], Query(max_length=1000, description="Names or globs.")] = (),
+    name: NamesOrGlobs = (),
     all_users: AllUsers = False,
     cursor: Cursor = None,
     limit: Limit = 100,

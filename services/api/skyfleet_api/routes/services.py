@@ -20,7 +20,7 @@ from skyfleet.store.paging import matches, might_match, page
 from skyfleet.task.fields import Text
 from skyfleet_api import service_views, sse
 from skyfleet_api.access import CallerDep, RuntimeDep
-from skyfleet_api.parameters import MAX_BIGINT, AllUsers, Cursor, Limit
+from skyfleet_api.parameters import MAX_BIGINT, AllUsers, Cursor, Limit, NamesOrGlobs
 
 EVENTS_PER_QUERY = 500
 RECHECK_SECONDS = 5
@@ -35,7 +35,7 @@ def _add_routes(kind: str, member: str) -> None:
     def list_all(
         runtime: RuntimeDep,
         caller: CallerDep,
-        name: Annotated[tuple[Text, ...], Query(max_length=1000, description="Names or globs.")] = (),
+        name: NamesOrGlobs = (),
         all_users: AllUsers = False,
         cursor: Cursor = None,
         limit: Limit = 100,
